@@ -1,0 +1,1 @@
+"""Bridges to Gymnasium and python-control."""

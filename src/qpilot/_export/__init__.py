@@ -1,0 +1,1 @@
+"""Controllers as C source, .mat and JSON."""

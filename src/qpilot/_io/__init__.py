@@ -1,0 +1,1 @@
+"""Files: logs, maps, plants and saved results."""

@@ -1,0 +1,4 @@
+"""Continuous states: Q-learning for the linear-quadratic regulator."""
+
+# Class name in a saved file -> the module of this package that defines it.
+SAVED_TYPES: dict[str, str] = {}

@@ -1,0 +1,4 @@
+"""Learning inside the control loop."""
+
+# Class name in a saved file -> the module of this package that defines it.
+SAVED_TYPES: dict[str, str] = {}

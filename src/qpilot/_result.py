@@ -1,0 +1,55 @@
+"""What every result can do. These methods are the only calls that reach up to files and reports."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import TYPE_CHECKING, Any, ClassVar
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """An answer. Where it should not be trusted, `cause` says why.
+
+    On its own, this class stands for a run that gave no answer at all.
+    """
+
+    kind: ClassVar[str] = "refusal"  # names the module of `_report` that draws it
+
+    cause: str | None = field(default=None, kw_only=True)
+
+    @property
+    def status(self) -> str:
+        """Either "ok" or "doubtful"."""
+        return "ok" if self.cause is None else "doubtful"
+
+    def summary(self) -> dict[str, Any]:
+        """The figures that `--json` prints beside `status`."""
+        return {}
+
+    def __str__(self) -> str:
+        return "No answer was learned."
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a file that `qpilot.load` opens."""
+        from qpilot._io.saved import save
+
+        save(self, path)
+
+    def plot(self) -> Figure:
+        """Draw the main picture on a new Matplotlib figure."""
+        from qpilot._report import plot
+
+        return plot(self)
+
+    def report(self, path: str | PathLike[str]) -> None:
+        """Write an HTML page that opens offline."""
+        from qpilot._report import write_report
+
+        write_report(self, path)

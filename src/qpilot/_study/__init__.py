@@ -1,0 +1,1 @@
+"""Run a learning command over a grid of options and seeds."""

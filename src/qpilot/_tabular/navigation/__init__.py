@@ -1,0 +1,4 @@
+"""A robot that learns its way to a goal."""
+
+# Class name in a saved file -> the module of this package that defines it.
+SAVED_TYPES: dict[str, str] = {}

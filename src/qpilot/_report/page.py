@@ -10,6 +10,7 @@ from os import PathLike
 
 import matplotlib.style
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from qpilot._io.atomic import write_text
 
@@ -45,7 +46,7 @@ def plot_style() -> AbstractContextManager[None]:
     return matplotlib.style.context(
         {
             "axes.grid": True,
-            "axes.prop_cycle": matplotlib.cycler(color=COLOURS),
+            "axes.prop_cycle": cycler(color=COLOURS),
             "axes.spines.right": False,
             "axes.spines.top": False,
             "axes.titlesize": "medium",

@@ -1,0 +1,65 @@
+"""Other ways from a log to a continuous-time gain for Q = I and R = I. Each gives None where it fails."""
+
+import contextlib
+import io
+import warnings
+
+import numpy as np
+import scipy.linalg
+
+
+def lqr_of_sampled(F, G, dt):
+    """Convert to continuous time and solve the Riccati equation."""
+    n, m = G.shape
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            M = scipy.linalg.logm(np.block([[F, G], [np.zeros((m, n)), np.eye(m)]])).real / dt
+            return M[:n, n:].T @ scipy.linalg.solve_continuous_are(M[:n, :n], M[:n, n:], np.eye(n), np.eye(m))
+    except (np.linalg.LinAlgError, ValueError):
+        return None
+
+
+def least_squares(dt, x, u):
+    """One-step least squares, as DMDc, then LQR."""
+    FG = np.linalg.lstsq(np.hstack([x, u])[:-1], x[1:], rcond=None)[0].T
+    return lqr_of_sampled(*np.split(FG, [x.shape[1]], axis=1), dt)
+
+
+def n4sid(dt, x, u):
+    """SIPPY's N4SID at its default horizons, given the true order, then LQR in the measured states."""
+    from sippy_unipi import system_identification
+
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+            warnings.simplefilter("ignore")
+            found = system_identification(x, u, "N4SID", SS_fixed_order=x.shape[1], tsample=dt)
+        return lqr_of_sampled(found.C @ found.A @ np.linalg.inv(found.C), found.C @ found.B, dt)
+    except (np.linalg.LinAlgError, ValueError):
+        return None
+
+
+def kronecker(dt, x, u, K0=None, window=10, Q=None, R=None, rounds=30):
+    """Jiang and Jiang's policy iteration (Automatica 48, 2012), from a stabilising gain K0.
+
+    Over each window, Δ(x'Px) − 2∫(u + Kx)'R K⁺x dt = −∫x'(Q + K'RK)x dt is solved for P and the next gain K⁺.
+    """
+    n, m = x.shape[1], u.shape[1]
+    Q, R = np.eye(n) if Q is None else Q, np.eye(m) if R is None else R
+    K = np.zeros((m, n)) if K0 is None else K0
+    end = (len(x) - 1) // window * window
+    squares = x[: end + 1, :, None] * x[: end + 1, None, :]
+    xx = (dt * (squares[:-1] + squares[1:]) / 2).reshape(-1, window, n, n).sum(axis=1)
+    ux = (dt * u[:end, :, None] * (x[:end] + x[1 : end + 1])[:, None, :] / 2).reshape(-1, window, m, n).sum(1)
+    changes = np.diff(squares[::window], axis=0)[:, *np.triu_indices(n)]
+    for _ in range(rounds):
+        regressors = np.hstack([changes, -2 * (R @ (ux + K @ xx)).reshape(len(xx), -1)])
+        costs = (xx * (Q + K.T @ R @ K)).sum(axis=(1, 2))
+        scale = np.linalg.norm(regressors, axis=0)
+        if not (np.isfinite(scale).all() and np.isfinite(costs).all() and scale.all()):
+            return None
+        solution = np.linalg.lstsq(regressors / scale, -costs, rcond=None)[0] / scale
+        K, before = solution[-m * n :].reshape(m, n), K
+        if np.linalg.norm(K - before) < 1e-9 * np.linalg.norm(K):
+            break
+    return K

@@ -1,0 +1,62 @@
+"""When a logged input acts on the plant: held from its row on, or late, lagged or smooth."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qpilot._lqr.critic import Problem
+from qpilot._types import Floats
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Each input waits `delay` samples, and then passes a first-order lag of `lag` samples.
+
+    `smooth` says that the logged inputs ran straight from row to row. It describes the log, not the plant.
+    """
+
+    delay: tuple[int, ...]
+    lag: tuple[float, ...]
+    smooth: bool = False
+
+    @classmethod
+    def prompt(cls, inputs: int) -> "Timing":
+        return cls((0,) * inputs, (0.0,) * inputs)
+
+    def without_lag(self) -> "Timing":
+        return Timing(self.delay, (0.0,) * len(self.lag))
+
+    def lag_weights(self) -> tuple[Floats, Floats]:
+        """The share of a lag's old value that is left after one period, and its mean share during it."""
+        lag = np.array(self.lag)
+        left = np.exp(-1 / np.maximum(lag, 1e-3))
+        return left, lag * (1 - left)
+
+    def extend(self, problem: Problem) -> Problem:
+        """A sampled problem whose state goes on with the inputs in transit, and then the lags' values.
+
+        The inputs in transit are u₁[k−1], ..., u₁[k−delay₁], then those of u₂, and so on.
+        """
+        n, m, transit = problem.n, len(self.delay), sum(self.delay)
+        size = n + transit + np.count_nonzero(self.lag)
+        if size == n:
+            return problem
+        z = np.eye(size + m)  # row i picks entry i of the extended [state; input]
+        moves, lag_moves, acting, arrived = [], [], [], []
+        for i, (delay, left, mean) in enumerate(zip(self.delay, *self.lag_weights(), strict=True)):
+            signal = z[size + i]
+            for _ in range(delay):
+                slot = z[n + len(moves)]
+                moves.append(signal - slot)
+                signal = slot
+            arrived.append(signal)
+            if self.lag[i]:
+                value = z[n + transit + len(lag_moves)]
+                lag_moves.append((1 - left) * (signal - value))
+                signal = signal + mean * (value - signal)
+            acting.append(signal)
+        hidden = np.array(moves + lag_moves) / problem.h
+        plant = problem.AB @ np.vstack([z[:n], *acting])
+        AB = np.concatenate([plant, np.broadcast_to(hidden, (*plant.shape[:-2], *hidden.shape))], axis=-2)
+        weighed = np.vstack([z[:n], *arrived])
+        return Problem(AB, weighed.T @ problem.C @ weighed, problem.h)

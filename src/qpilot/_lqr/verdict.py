@@ -1,0 +1,52 @@
+"""How far a gain can be trusted: its excess cost on plants that the data cannot tell from the fit."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qpilot._lqr import critic
+from qpilot._lqr.critic import Problem
+from qpilot._types import Floats
+
+CONFIDENCE = 0.95
+MAX_UNSTABLE_SHARE = 0.01
+_FLOOR = 1e-12  # rounding hides anything less
+
+
+@dataclass(frozen=True, eq=False)
+class Verdict:
+    bound: float  # on trace(P_K) / trace(P*) − 1
+    unstable_share: float
+    gain_error: Floats  # the standard deviation of each entry of the optimal gain
+
+    def objection(self, max_excess: float) -> str | None:
+        """Why the gain is refused, or None if it is not."""
+        if self.unstable_share > MAX_UNSTABLE_SHARE and max_excess < np.inf:
+            return (
+                f"The gain's stability is in doubt: it fails on {self.unstable_share:.0%} of the plants "
+                "that fit the data."
+            )
+        if self.bound > max_excess:
+            return (
+                f"The gain may cost {self.bound:.3g} times the optimum in excess, above the limit of "
+                f"{max_excess:g}."
+            )
+        return None
+
+
+def judge(plausible: Problem, K: Floats, start: Floats | None = None) -> Verdict:
+    """The verdict on K, over a stack of plausible problems.
+
+    The cost of P is trace(P · start), where `start` is the covariance of the first state: by default I.
+    """
+    weight = np.eye(plausible.n) if start is None else start
+    P = critic.cost_matrix(plausible, K)
+    stable = np.isfinite(P).all(axis=(1, 2))
+    excess, gain_error = np.full(len(P), np.inf), np.full(K.shape, np.inf)
+    if stable.any():
+        best = critic.converge(replace(plausible, AB=plausible.AB[stable]), K, tolerance=1e-3)[-1]
+        least = np.maximum((best.P * weight).sum(axis=(1, 2)), 1e-300)
+        excess[stable] = ((P[stable] - best.P) * weight).sum(axis=(1, 2)) / least
+        gain_error = np.sqrt(np.mean((best.K - K) ** 2, axis=0))
+    bound = np.quantile(excess, CONFIDENCE, method="higher")
+    return Verdict(max(float(bound), _FLOOR), float(1 - stable.mean()), gain_error)

@@ -1,0 +1,69 @@
+"""From windows of data to a triangular factor, and from that factor to the plant that the data imply.
+
+Each window of one period gives a row [1, x, u, Δx]. The integral Bellman equations of all pairs of
+windows depend on the rows only through their triangular factor, so nothing else need be kept.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from qpilot._types import Floats
+
+RANK_TOLERANCE = 2e-14  # a direction that moves less than this share of the data is lost in rounding
+_BLOCK = 4096
+
+
+def fold(factor: Floats, rows: Floats) -> Floats:
+    """The triangular factor of `rows` together with the rows that are already in `factor`."""
+    for start in range(0, len(rows), _BLOCK):
+        factor = np.linalg.qr(np.vstack([factor, rows[start : start + _BLOCK]]), mode="r")
+    return factor
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    """The least-squares fit targets ≈ regressors · coefficients', read off the factor of [regressors, targets]."""
+
+    factor: Floats
+    regressors: int
+    rows: float
+
+    @classmethod
+    def of(cls, regressors: Floats, targets: Floats) -> "Regression":
+        rows = np.hstack([regressors, targets])
+        return cls(fold(np.zeros((rows.shape[1],) * 2), rows), regressors.shape[1], len(rows))
+
+    @property
+    def _triangle(self) -> Floats:
+        return self.factor[: self.regressors, : self.regressors]
+
+    @property
+    def noise_factor(self) -> Floats:
+        """The triangular T for which T'T is the covariance of the residuals."""
+        residuals = self.factor[self.regressors :, self.regressors :]
+        return residuals / float(np.sqrt(max(self.rows - self.regressors, 1)))
+
+    def weakest_direction(self) -> tuple[float, Floats]:
+        """The mix of the regressors, each scaled to size 1, that moves least; and how much it moves."""
+        sizes = np.linalg.norm(self._triangle, axis=0)
+        _, strengths, directions = np.linalg.svd(self._triangle / np.where(sizes > 0, sizes, 1))
+        return float(strengths[-1]), directions[-1]
+
+    @property
+    def has_full_rank(self) -> bool:
+        return self.weakest_direction()[0] > RANK_TOLERANCE
+
+    def coefficients(self) -> Floats:
+        """A row for each target. It needs full rank."""
+        return self._solve(self.factor[: self.regressors, self.regressors :]).T
+
+    def errors(self, count: int, rng: np.random.Generator) -> Floats:
+        """`count` draws of the coefficients' error, if the residuals are white."""
+        white = rng.standard_normal((self.regressors, count, len(self.noise_factor))) @ self.noise_factor
+        return self._solve(white.reshape(self.regressors, -1)).reshape(white.shape).transpose(1, 2, 0)
+
+    def _solve(self, right: Floats) -> Floats:
+        solution: Floats = scipy.linalg.solve_triangular(self._triangle, right)
+        return solution

@@ -1,0 +1,140 @@
+"""Find the table among a file's first rows: its header, its units and where its data start."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import mode
+from typing import NamedTuple
+
+from qpilot._errors import InputError
+from qpilot._io.logs.log import Request, counted
+from qpilot._io.logs.numbers import is_empty, is_number
+from qpilot._io.logs.times import is_stamp
+from qpilot._io.logs.units import is_unit
+
+HEAD_ROWS = 300  # the header is among these
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    @property
+    def is_blank(self) -> bool:
+        return not "".join(self.cells).strip(" \t\0\x1a\xa0")
+
+    @property
+    def is_comment(self) -> bool:
+        first = self.cells[0].lstrip()
+        return first.startswith(("#", "%", "//", "```")) and (first in ("#", "%") or not is_empty(first))
+
+
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]
+    units: list[str]  # the row below the names, or blanks
+    positions: list[int]  # of the asked columns, with time last
+    first_line: int  # of the data
+    width: int  # cells in a usual row
+    starts_with_value: bool  # whether a usual row's first cell is a number or a time
+    notes: list[str]
+
+    def is_label(self, row: Row) -> bool:
+        """Whether a row above or below the data is about them: units, a total, a closing remark."""
+        asked = [row.cells[position] for position in self.positions if position < len(row.cells)]
+        if self.starts_with_value and _is_text(row.cells[0]):
+            return True
+        return not asked or (any(map(_is_text, asked)) and not any(map(is_value, asked)))
+
+
+def is_value(cell: str) -> bool:
+    return is_number(cell) or is_stamp(cell) or cell.strip().lower() in ("true", "false", "on", "off")
+
+
+def _is_text(cell: str) -> bool:
+    return not is_value(cell) and not is_empty(cell)
+
+
+def fit(rows: Sequence[Row], request: Request) -> tuple[int, int, int]:
+    """How much these rows look like the asked table: names found, then values, then the least text."""
+    cells = [cell for row in rows[-30:] for cell in row.cells]
+    values = sum(map(is_value, cells))
+    return max(_names_found(rows, request), default=0), values, values - len(cells)
+
+
+def find_layout(head: Sequence[Row], request: Request) -> Layout:
+    """The header is the row that holds the asked names, or else the row of text above the numbers."""
+    rows = [row for row in head if not row.is_blank]
+    if not rows:
+        raise InputError("It is empty.")
+    counts = [0 if row.is_comment else sum(map(is_value, row.cells)) for row in rows]
+    half = max(counts) / 2
+    full = [index for index, count in enumerate(counts) if count > half] or [len(rows)]
+    data = [row for index, row in enumerate(rows) if counts[index] > half] or rows[-1:]
+    width = mode(len(row.cells) for row in data)
+
+    header = _header(rows, request, counts[: full[0]], width)
+    if header is None:
+        names, start = [""] * width, full[0] + _is_numbering(rows[full[0] :])
+    else:
+        names, start = _names(rows[header]), header + 1
+    _check_width(names, data if any(counts) else [])
+    names = [name or f"column {number}" for number, name in enumerate(names, 1)]
+    starts_with_value = mode(is_value(row.cells[0]) for row in data)
+    layout = Layout(names, [], request.positions(names), 0, width, starts_with_value, [])
+
+    labels = []
+    while start < len(rows) and (rows[start].is_comment or layout.is_label(rows[start])):
+        labels.append(rows[start])
+        start += 1
+    if start >= len(rows):
+        raise InputError(f"There are no rows of numbers under {', '.join(map(repr, request.asked))}.")
+    units = next((row.cells for row in labels if _could_be_units(row, len(names))), [])
+    notes = [f"Skipped {counted(start - 1, 'line')} of text above the data."] * (start > 1)
+    if header is None:
+        notes = [f"There is no header, and the data start on line {rows[start].line}."]
+    units = [cell.strip("#% ") for cell in units] + [""] * len(names)
+    return Layout(names, units, layout.positions, rows[start].line, width, starts_with_value, notes)
+
+
+def _header(rows: Sequence[Row], request: Request, values_above: Sequence[int], width: int) -> int | None:
+    found = _names_found(rows, request)
+    if any(found):
+        return max(range(len(rows)), key=lambda index: (found[index], len(rows[index].cells) == width))
+    texts = [index for index, count in enumerate(values_above) if not count]
+    filled = {index: sum(map(bool, _names(rows[index]))) for index in texts}
+    wide = [index for index in texts if filled[index] > width / 2 or len(rows[index].cells) == width]
+    wide = [index for index in wide if not rows[index].is_comment or len(rows[index].cells) == width]
+    if len(wide) > 1 and wide[-2] == wide[-1] - 1 and any(map(is_unit, _names(rows[wide[-1]]))):
+        return wide[-2]
+    return wide[-1] if wide else None
+
+
+def _names_found(rows: Sequence[Row], request: Request) -> list[int]:
+    return [request.names_in([cell.strip() for cell in row.cells if not is_number(cell)]) for row in rows]
+
+
+def _names(row: Row) -> list[str]:
+    first, *others = (" ".join(cell.split()) for cell in row.cells)
+    return [first.removeprefix("% ").lstrip("# "), *others]
+
+
+def _is_numbering(rows: Sequence[Row]) -> bool:
+    """Whether the first row is 0,1,2,... above fractions, as pandas heads columns that have no names."""
+    if len(rows) < 2:
+        return False
+    cells = rows[0].cells[not rows[0].cells[0] :]
+    return cells == [str(number) for number in range(max(len(cells), 2))] and "." in rows[1].cells[-1]
+
+
+def _could_be_units(row: Row, width: int) -> bool:
+    return len(row.cells) > width / 2 and not any(char.isdigit() for char in row.cells[0][-1:])
+
+
+def _check_width(names: list[str], data: Sequence[Row]) -> None:
+    """With more names than any row has cells, nothing shows which name is over which column."""
+    named = max((count for count, name in enumerate(names, 1) if name and name != "Comment"), default=0)
+    if data and named > (widest := max(len(row.cells) for row in data)):
+        raise InputError(
+            f"The header has {counted(named, 'name')}, but line {data[0].line} has {counted(widest, 'cell')}. "
+            "Put quotes around any name that holds the separator."
+        )

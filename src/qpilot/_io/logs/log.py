@@ -1,0 +1,148 @@
+"""What is asked of a log, what comes back, and the limits between the two."""
+
+import re
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from qpilot._errors import InputError
+from qpilot._io.logs.units import unit_named, without_unit
+from qpilot._types import Floats
+
+MAX_BYTES = 4 * 10**9
+MAX_ROWS = 20_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Log:
+    """Columns of a log, in the order in which they were asked for."""
+
+    names: tuple[str, ...]  # as the file spells them
+    values: Floats  # (rows, columns), with NaN for an empty cell
+    times: Floats | None  # seconds; dates, clock times and Unix times count from the first row
+    notes: tuple[str, ...]  # what was found or skipped
+
+
+def finished_log(names: Sequence[str], values: Floats, times: Floats | None, notes: list[str]) -> Log:
+    """The log, once each column is known to hold a number. Infinite values become NaN."""
+    if not len(values):
+        raise InputError("There are no rows of data.")
+    for name, column in zip(names, values.T, strict=True):
+        empty = ~np.isfinite(column)
+        if empty.all():
+            raise InputError(f"Column {name!r} holds no numbers.")
+        if empty.any():
+            column[empty] = np.nan
+            notes.append(f"Column {name!r} has no number in {counted(int(empty.sum()), 'row')}.")
+    return Log(tuple(names), values, times, tuple(notes))
+
+
+@dataclass(frozen=True)
+class Request:
+    """The columns to read, each a name or a number from 1."""
+
+    columns: tuple[str, ...]
+    time: str | None
+    time_unit: str | None
+
+    @classmethod
+    def checked(cls, columns: Sequence[str | int], time: str | int | None, time_unit: str | None) -> Self:
+        listed = columns.split(",") if isinstance(columns, str) else columns
+        request = cls(
+            tuple(str(column).strip() for column in listed),
+            None if time is None else str(time).strip(),
+            None if time_unit is None else unit_named(time_unit),
+        )
+        if not request.columns or not all(request.asked):
+            raise InputError("A column's name is empty. Give names, or numbers from 1.")
+        return request
+
+    @property
+    def asked(self) -> tuple[str, ...]:
+        """The columns, and then the time column."""
+        return self.columns if self.time is None else (*self.columns, self.time)
+
+    def names_in(self, row: Sequence[str]) -> int:
+        """How many of the asked names this row holds."""
+        spellings = {spelling(cell) for cell in row if cell for spelling in _SPELLINGS}
+        return sum(_folded(name) in spellings for name in self.asked if not _is_position(name))
+
+    def positions(self, header: Sequence[str]) -> list[int]:
+        """Where each of `asked` stands in the header."""
+        found = [_position(name, header) for name in self.asked]
+        for index, position in enumerate(found):
+            if position in found[:index]:
+                raise InputError(f"Column {header[position]!r} is asked for twice.")
+        return found
+
+
+def _position(asked: str, header: Sequence[str]) -> int:
+    if _is_position(asked):
+        if not 1 <= int(asked) <= len(header):
+            raise InputError(f"There is no column {asked}. Numbers run from 1 to {len(header)}.")
+        return int(asked) - 1
+    found = [index for index, name in enumerate(header) if name == asked]
+    for spelling in _SPELLINGS:
+        found = found or [index for index, name in enumerate(header) if spelling(name) == _folded(asked)]
+    if not found:
+        raise InputError(f"There is no column {asked!r}. The columns are: {_listed(header)}.")
+    if len(found) > 1:
+        choices = " or ".join(f"{header[index]!r} (column {index + 1})" for index in found[:5])
+        raise InputError(f"{asked!r} could be {choices}. Give the full name, or the number.")
+    return found[0]
+
+
+def _is_position(asked: str) -> bool:
+    return re.fullmatch(r"\d{1,9}", asked) is not None
+
+
+def _folded(name: str) -> str:
+    return " ".join(name.lstrip("#%").casefold().split())
+
+
+# From strict to loose: any letter case; without its unit; a struct's field without the struct.
+_SPELLINGS = (
+    _folded,
+    lambda name: _folded(without_unit(name)),
+    lambda name: _folded(name.rpartition(".")[2]),
+)
+
+
+def _listed(names: Sequence[str], most: int = 60) -> str:
+    shown = ", ".join(map(quoted, names[:most])) or "none"
+    return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
+
+
+def quoted(text: str) -> str:
+    """A file's text, made short and printable for a message."""
+    return repr(text if len(text) <= 60 else f"{text[:57]}...")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def check_bytes(size: int) -> None:
+    if size > MAX_BYTES:
+        raise InputError(f"It holds {size / 1e9:.1f} GB, and the limit is {MAX_BYTES / 1e9:g} GB. Split it.")
+
+
+def check_rows(rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise InputError(f"It has more rows than the limit of {MAX_ROWS:,}. Split it.")
+
+
+@contextmanager
+def reading(kind: str) -> Iterator[None]:
+    """Around a library's reader, since each reports damage in many ways of its own."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (InputError, PermissionError, IsADirectoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"It is damaged, or is not {kind}.") from error

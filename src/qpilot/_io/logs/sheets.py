@@ -1,0 +1,54 @@
+"""Excel workbooks. Cells are spelled as text, and then read as a text file's are."""
+
+from collections.abc import Iterator
+from datetime import timedelta
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from qpilot._errors import import_extra
+from qpilot._io.logs.arrays import check_unpacked_size
+from qpilot._io.logs.layout import HEAD_ROWS, Row, find_layout, fit
+from qpilot._io.logs.log import Log, Request, check_rows, reading
+from qpilot._io.logs.table import Table
+
+
+def read_workbook(path: Path, request: Request) -> Log:
+    """Read the sheet that holds the asked names. Among equals, that is the one open when it was saved."""
+    openpyxl = import_extra("openpyxl", "excel", "Reading .xlsx")
+    with reading("an Excel workbook"), path.open("rb") as file:
+        check_unpacked_size(path)
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        heads = {sheet: _padded(list(islice(_rows(sheet), HEAD_ROWS))) for sheet in book.worksheets}
+        fits = {sheet: fit(head, request) for sheet, head in heads.items()}
+        sheet = max(heads, key=lambda each: (fits[each][0], fits[each][1] > 0, each is book.active))
+        table = Table(find_layout(heads[sheet], request), request)
+        width, rows = table.layout.width, _rows(sheet)
+        block = list(islice(rows, 5000))
+        while block:
+            following = list(islice(rows, 5000))
+            if last := len(following) < 5000:
+                block, following = block + following, []
+            table.add_rows([Row(line, (cells + [""] * width)[:width]) for line, cells in block], last)
+            block = following
+    return table.finish([f"Read sheet {sheet.title!r}, one of {len(heads)}."] * (len(heads) > 1))
+
+
+def _rows(sheet: Any) -> Iterator[Row]:
+    sheet.reset_dimensions()  # some programs write a wrong size, which would hide rows
+    for line, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        check_rows(line)
+        if any(value is not None for value in values):
+            yield Row(line, [_spelled(value) for value in values])
+
+
+def _padded(rows: list[Row]) -> list[Row]:
+    width = max((len(row.cells) for row in rows), default=0)
+    return [Row(line, cells + [""] * (width - len(cells))) for line, cells in rows]
+
+
+def _spelled(value: object) -> str:
+    if isinstance(value, timedelta):
+        minutes, seconds = divmod(value.total_seconds(), 60)
+        return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
+    return "" if value is None else str(value)

@@ -1,0 +1,161 @@
+"""A time column, as seconds. It holds numbers in some unit, or dates and clock times."""
+
+import re
+from array import array
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import datetime
+from decimal import Decimal
+
+import numpy as np
+
+from qpilot._errors import InputError
+from qpilot._io.logs.log import quoted
+from qpilot._io.logs.numbers import BadCell, is_empty, plain, read_numbers
+from qpilot._io.logs.units import ASK_FOR_UNIT, SECONDS, WORDS, stated_unit
+from qpilot._types import Floats
+
+LARGE = 1e8  # times from here on count from the first row, since a float would lose their last digits
+_DAY = 86400
+_STAMP = re.compile(
+    r"""\[?(?P<date>\d{1,4}[-/.\ ](?:\d\d?|[a-z]{3,9})[-/.\ ]\d{1,4} | [a-z]{3,9}\ \d\d?,?\ \d{4})?
+    (?:(?(date)(?:[T_]|,?\ +))
+       (\d{1,6}):([0-5]?\d) (?::([0-5]?\d|60))? (?:[.,](\d+)|:(\d{3}))?
+       \ ?([ap]m)? \ ?(?:Z|UTC|GMT)? (?:([-+]\d\d):?(\d\d)?)?
+    )?\]?""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_DATE_FORMATS = (
+    *("%Y %m %d", "%Y %b %d", "%d %b %Y", "%d %B %Y", "%d %b %y", "%b %d %Y", "%B %d %Y"),
+    *("%d %m %Y", "%m %d %Y", "%d %m %y", "%m %d %y", "%y %m %d"),
+)
+
+
+def is_stamp(cell: str) -> bool:
+    """Whether a cell is a date, a clock time or both."""
+    return bool(cell.strip("[] ")) and _STAMP.fullmatch(cell.strip()) is not None
+
+
+class TimeColumn:
+    """Takes a column's cells block by block. Its first filled cell shows what kind they are."""
+
+    def __init__(self, name: str, below: str, unit: str | None) -> None:
+        self._name, self._below, self._unit = name, below, unit
+        self._first = ""
+        self._origin: Decimal | None = None
+        self._values = array("d")  # numbers, or seconds into the day
+        self._dates = {"": 0}  # each date's spelling, numbered
+        self._date_of_row = array("i")
+        self._period = _DAY  # after which a clock with no date starts again
+
+    def add(self, cells: Sequence[str], mark: str | None) -> None:
+        if not self._first:
+            self._first = next((cell.strip() for cell in cells if not is_empty(cell)), "")
+            if not is_stamp(self._first) and float(first := plain(self._first, mark)) >= LARGE:
+                self._origin = Decimal(first)
+        if not self._first or is_stamp(self._first):
+            for cell in cells:
+                date, seconds = self._split(cell)
+                self._date_of_row.append(self._dates.setdefault(date, len(self._dates)))
+                self._values.append(seconds)
+        else:
+            self._values.frombytes(read_numbers(cells, mark, self._origin).tobytes())
+
+    def seconds(self) -> tuple[Floats, str]:
+        """The times, and a note of how they were read."""
+        values = np.frombuffer(self._values)
+        if not is_stamp(self._first):
+            return in_seconds(values, float(self._origin or 0), self._name, self._below, self._unit)
+        known = ~np.isnan(values)
+        clock = values[known] - values[known][0]
+        if len(self._dates) > 1:
+            clock += _DAY * self._days(np.frombuffer(self._date_of_row, np.intc)[known], clock)
+        else:
+            clock[1:] += self._period * np.cumsum(np.diff(clock) < -self._period / 2)
+        values[known] = clock.round(9)
+        return values, f"Times in {self._name!r} count from {self._first}."
+
+    def _split(self, cell: str) -> tuple[str, float]:
+        """A stamp's date as it is written, and its seconds from that day's start."""
+        stamp = _STAMP.fullmatch(cell.strip())
+        if not stamp or not (stamp[1] or stamp[2]):
+            if is_empty(cell):
+                return "", np.nan
+            raise BadCell(cell, f"is not a time like {quoted(self._first)}. Correct it, or leave it empty.")
+        date, hours, minutes, seconds, fraction, millis, half, zone, zone_minutes = stamp.groups("")
+        if not (date or seconds or half) and self._ends_in_seconds(cell, bool(fraction)):
+            hours, minutes, seconds, self._period = "0", hours, minutes, 3600
+        hour = int(hours or 0)
+        if half:
+            hour = hour % 12 + 12 * (half.lower() == "pm")
+        minute = 60 * hour + int(minutes or 0)
+        if zone:
+            minute -= 60 * int(zone) + int(zone[0] + (zone_minutes or "0"))
+        return date, 60 * minute + float(f"{seconds or 0}.{fraction or millis}")
+
+    def _ends_in_seconds(self, cell: str, has_fraction: bool) -> bool:
+        """Whether 12:30 is minutes and seconds, and not hours and minutes."""
+        heading = f"{self._name} {self._below}".lower()
+        if has_fraction or self._period == 3600:
+            return True
+        if self._unit in ("s", "min"):
+            return self._unit == "s"
+        if "h:m" in heading or "m:s" in heading or self._first.count(":") > 1:
+            return "h:m" not in heading and "m:s" in heading
+        raise BadCell(cell, "could end in minutes or in seconds. Give --time-unit min or --time-unit s.")
+
+    def _days(self, date_of_row: "np.ndarray[tuple[int, ...], np.dtype[np.intc]]", clock: Floats) -> Floats:
+        """Days since the first row. Of day-first and month-first, the one under which time runs on."""
+        if not date_of_row.all():
+            raise InputError(f"Some times in {self._name!r} have a date and some have none. Give each one.")
+        dates = [" ".join(re.split(r"[-/., ]+", date)) for date in self._dates][1:]
+        readings = set()
+        for form in _DATE_FORMATS:
+            with suppress(ValueError):
+                days = [datetime.strptime(date, form).toordinal() for date in dates]
+                readings.add(tuple(day - days[0] for day in days))
+        if not readings:
+            raise InputError(f"The dates in {self._name!r} fit no one form. Write them as 2024-01-31.")
+        fitting = [np.array(reading, float)[date_of_row - 1] for reading in readings]
+        if len(fitting) > 1:
+            fitting = [days for days in fitting if np.abs(np.diff(_DAY * days + clock)).max() < _DAY]
+        if len(fitting) != 1:
+            raise InputError(
+                f"The dates in {self._name!r}, such as {quoted(self._first)}, could have the day or the "
+                "month first. Write them as 2024-01-31."
+            )
+        return fitting[0]
+
+
+def in_seconds(counts: Floats, origin: float, name: str, below: str, unit: str | None) -> tuple[Floats, str]:
+    """Scale the numbers of a time column, from which `origin` was subtracted, and say by what unit."""
+    counts[np.isinf(counts)] = np.nan
+    if np.isnan(counts).all():
+        raise InputError(f"The time column {name!r} holds no times.")
+    if unit:
+        reason = "as given"
+    elif unit := stated_unit(name, below):
+        reason = "as the header says"
+    elif unit := _unix_unit(origin):
+        reason = "since they have the size of such Unix times"
+    elif _could_be_days(counts):
+        raise InputError(f"The times in {name!r} could be seconds, or dates counted in days. {ASK_FOR_UNIT}")
+    else:
+        unit, reason = "s", "since no unit is given"
+    scale = SECONDS[unit]
+    with np.errstate(over="ignore"):
+        seconds = counts * scale if scale >= 1 else counts / round(1 / scale)  # 3 ms is 0.003 exactly
+    start = ", and count from the first row" if origin else ""
+    return seconds, f"Times in {name!r} are read as {WORDS[unit]}, {reason}{start}."
+
+
+def _unix_unit(first: float) -> str | None:
+    """The unit in which `first` is a moment between 2001 and 2065."""
+    return next((unit for unit in ("s", "ms", "us", "ns") if 1e9 <= first * SECONDS[unit] < 3e9), None)
+
+
+def _could_be_days(counts: Floats) -> bool:
+    """Whether these could be a spreadsheet's or MATLAB's dates: of that size, and in very small steps."""
+    known = counts[~np.isnan(counts)][:1000]
+    sized = 3e4 < known[0] < 7e4 or 7.2e5 < known[0] < 7.6e5
+    return bool(sized and 0 < np.ptp(known) < 9e-4 * (len(known) - 1))

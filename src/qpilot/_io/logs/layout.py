@@ -41,9 +41,12 @@ class Layout:
     def is_label(self, row: Row) -> bool:
         """Whether a row above or below the data is about them: units, a total, a closing remark."""
         asked = [row.cells[position] for position in self.positions if position < len(row.cells)]
-        if self.starts_with_value and _is_text(row.cells[0]):
+        first = row.cells[0]
+        if self.starts_with_value and _is_text(first) and not any(map(str.isdigit, first)):
             return True
-        return not asked or (any(map(_is_text, asked)) and not any(map(is_value, asked)))
+        if not any(map(is_value, row.cells)):
+            return not all(cell.strip().lower() == "nan" for cell in row.cells)
+        return any(map(_is_text, asked)) and not any(map(is_value, asked))
 
 
 def is_value(cell: str) -> bool:
@@ -54,11 +57,10 @@ def _is_text(cell: str) -> bool:
     return not is_value(cell) and not is_empty(cell)
 
 
-def fit(rows: Sequence[Row], request: Request) -> tuple[int, int, int]:
-    """How much these rows look like the asked table: names found, then values, then the least text."""
-    cells = [cell for row in rows[-30:] for cell in row.cells]
-    values = sum(map(is_value, cells))
-    return max(_names_found(rows, request), default=0), values, values - len(cells)
+def fit(rows: Sequence[Row], request: Request) -> tuple[int, int]:
+    """How much these rows look like the asked table: the names found, then the characters read as values."""
+    cells = [cell.strip() for row in rows[-30:] if len(row.cells) > 1 for cell in row.cells]
+    return max(_names_found(rows, request), default=0), sum(map(len, filter(is_value, cells)))
 
 
 def find_layout(head: Sequence[Row], request: Request) -> Layout:
@@ -88,7 +90,7 @@ def find_layout(head: Sequence[Row], request: Request) -> Layout:
         start += 1
     if start >= len(rows):
         raise InputError(f"There are no rows of numbers under {', '.join(map(repr, request.asked))}.")
-    units = next((row.cells for row in labels if _could_be_units(row, len(names))), [])
+    units = next((row.cells for row in labels if _could_be_units(row, width)), [])
     notes = [f"Skipped {counted(start - 1, 'line')} of text above the data."] * (start > 1)
     if header is None:
         notes = [f"There is no header, and the data start on line {rows[start].line}."]
@@ -127,7 +129,8 @@ def _is_numbering(rows: Sequence[Row]) -> bool:
 
 
 def _could_be_units(row: Row, width: int) -> bool:
-    return len(row.cells) > width / 2 and not any(char.isdigit() for char in row.cells[0][-1:])
+    spans_table = len(row.cells) >= width and not row.is_comment
+    return not any(map(is_number, row.cells)) and (spans_table or any(map(is_unit, _names(row))))
 
 
 def _check_width(names: list[str], data: Sequence[Row]) -> None:
@@ -135,6 +138,6 @@ def _check_width(names: list[str], data: Sequence[Row]) -> None:
     named = max((count for count, name in enumerate(names, 1) if name and name != "Comment"), default=0)
     if data and named > (widest := max(len(row.cells) for row in data)):
         raise InputError(
-            f"The header has {counted(named, 'name')}, but line {data[0].line} has {counted(widest, 'cell')}. "
+            f"The header has {named} names, but line {data[0].line} has {counted(widest, 'cell')}. "
             "Put quotes around any name that holds the separator."
         )

@@ -98,7 +98,7 @@ class Table:
             return row
         if "".join(row.cells[expected:]).strip():
             raise InputError(
-                f"Line {row.line:,} has {len(row.cells)} cells, but the table has {counted(expected, 'column')}. "
+                f"Line {row.line:,} has {len(row.cells)} cells, and the header only {expected}. "
                 "Name every column, and put quotes around any cell that holds the separator."
             )
         if self._is_short(row):

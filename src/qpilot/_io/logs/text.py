@@ -86,8 +86,8 @@ def _add_regular(table: Table, block: Block, separator: str) -> bool:
     text, layout = block.text, table.layout
     if any(sign in text for sign in ("#", "%", "\n\n")) or text.count('"') % 2:
         return False
-    if table.mark != "." and "." in text:
-        return False
+    if any(sign in text for sign in {".": "", ",": ".", None: '"' if separator == "," else ".,"}[table.mark]):
+        return False  # it could be a decimal mark that is not yet known, or not the file's
     if table.mark == "," != separator:
         block = block._replace(text=text.replace(",", "."))
     kinds = dict.fromkeys(table.columns, "f8") | {table.time_position: "O"}
@@ -113,16 +113,17 @@ def _add_regular(table: Table, block: Block, separator: str) -> bool:
 def _add_irregular(table: Table, block: Block, separator: str) -> None:
     lines = block.lines
     skip = max(0, table.layout.first_line - block.line)
-    if block.last and not block.text.endswith("\n") and _is_cut(lines[skip:][-100:], separator):
+    in_quotes = lines[-1].count('"') % 2 and "".join(lines[skip:]).count('"') % 2
+    if block.last and (in_quotes or (block.text[-1] != "\n" and _is_cut(lines[skip:][-100:], separator))):
         lines.pop()
         table.note("Skipped {} at the end, cut short or not data", block.line + len(lines))
     table.add_rows(_rows(lines[skip:], block.line + skip, separator, strict=True), block.last)
 
 
 def _is_cut(lines: Sequence[str], separator: str) -> bool:
-    """Whether the last line stops inside a cell: in quotes, or with fewer decimals than any above it."""
+    """Whether the last line stops inside a number: before its exponent, or with fewer decimals than any above it."""
     *above, last = (line.rstrip().rpartition(separator)[2] for line in lines)
-    if lines[-1].count('"') % 2 or re.fullmatch(r"\s*[-+]?[\d.,]*[eE][-+]?|\s*[-+]|.*\0", last):
+    if re.fullmatch(r"\s*[-+]?[\d.,]*[eE][-+]?|\s*[-+]|.*\0", last):
         return True
     decimals = [len(re.sub(r"^[^.,]*", "", cell)) for cell in (*filter(is_number, above), last)]
     return len(decimals) > 5 and decimals[-1] < min(decimals[:-1])

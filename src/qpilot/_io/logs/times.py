@@ -13,7 +13,7 @@ from qpilot._errors import InputError
 from qpilot._io.logs.log import quoted
 from qpilot._io.logs.numbers import BadCell, is_empty, plain, read_numbers
 from qpilot._io.logs.units import ASK_FOR_UNIT, SECONDS, WORDS, stated_unit
-from qpilot._types import Floats
+from qpilot._types import Floats, Ints
 
 LARGE = 1e8  # times from here on count from the first row, since a float would lose their last digits
 _DAY = 86400
@@ -45,7 +45,7 @@ class TimeColumn:
         self._origin: Decimal | None = None
         self._values = array("d")  # numbers, or seconds into the day
         self._dates = {"": 0}  # each date's spelling, numbered
-        self._date_of_row = array("i")
+        self._date_of_row = array("q")
         self._period = _DAY  # after which a clock with no date starts again
 
     def add(self, cells: Sequence[str], mark: str | None) -> None:
@@ -69,7 +69,7 @@ class TimeColumn:
         known = ~np.isnan(values)
         clock = values[known] - values[known][0]
         if len(self._dates) > 1:
-            clock += _DAY * self._days(np.frombuffer(self._date_of_row, np.intc)[known], clock)
+            clock += _DAY * self._days(np.frombuffer(self._date_of_row, np.int64)[known], clock)
         else:
             clock[1:] += self._period * np.cumsum(np.diff(clock) < -self._period / 2)
         values[known] = clock.round(9)
@@ -104,7 +104,7 @@ class TimeColumn:
             return "h:m" not in heading and "m:s" in heading
         raise BadCell(cell, "could end in minutes or in seconds. Give --time-unit min or --time-unit s.")
 
-    def _days(self, date_of_row: "np.ndarray[tuple[int, ...], np.dtype[np.intc]]", clock: Floats) -> Floats:
+    def _days(self, date_of_row: Ints, clock: Floats) -> Floats:
         """Days since the first row. Of day-first and month-first, the one under which time runs on."""
         if not date_of_row.all():
             raise InputError(f"Some times in {self._name!r} have a date and some have none. Give each one.")

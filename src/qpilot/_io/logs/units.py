@@ -45,8 +45,8 @@ def without_unit(name: str) -> str:
 
 
 def is_unit(cell: str) -> bool:
-    """Whether a cell is a unit of time, or anything in brackets."""
-    return cell.casefold() in _UNITS or (bool(cell) and not without_unit(cell))
+    """Whether a cell is a unit of time, a dash for none, or anything in brackets."""
+    return cell.casefold() in (*_UNITS, "-") or (bool(cell) and not without_unit(cell))
 
 
 def stated_unit(name: str, below: str) -> str | None:

@@ -1,0 +1,68 @@
+"""Check the numbers that users pass, and say what is wrong with them."""
+
+import math
+import os
+from collections.abc import Collection
+from contextlib import suppress
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qpilot._errors import InputError
+from qpilot._types import Floats
+
+
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    """A finite number from `low` to `high`."""
+    if not isinstance(value, Real) or not (low <= float(value) <= high and math.isfinite(value)):
+        bounds = f" from {low:g} to {high:g}" if high < math.inf else f" of at least {low:g}"
+        raise InputError(f"{name} must be a finite number{bounds * (low > -math.inf)}, not {value!r}.")
+    return float(value)
+
+
+def whole(name: str, value: Any, low: int, high: int) -> int:
+    """A whole number from `low` to `high`. It may be written as 1e6."""
+    if not isinstance(value, Real) or not low <= float(value) <= high or value % 1:
+        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}.")
+    return math.floor(value)
+
+
+def one_of(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+
+
+def finite_array(name: str, value: Any) -> Floats:
+    try:
+        array = np.asarray(value, float)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be a rectangular array of numbers.") from error
+    if not np.isfinite(array).all():
+        raise InputError(f"{name} holds NaN or infinity, at {np.argwhere(~np.isfinite(array))[0].tolist()}.")
+    return array
+
+
+def fits_in_memory(size: int, what: str, advice: str) -> None:
+    """Refuse `size` bytes before they are asked for, since the system would promise them and then kill us."""
+    limit = _memory_limit() if size > 2**26 else math.inf
+    if size > limit:
+        need = f"{size / 1e9:,.1f} GB" if size < 1e18 else "over a billion GB"
+        raise InputError(
+            f"{what} would need {need} of memory, and {limit / 1e9:,.1f} GB is at hand. {advice}"
+        )
+
+
+def _memory_limit() -> float:
+    """The least of the machine's memory, the container's and the process's, as far as they are known."""
+    limits = [2.0**40]
+    with suppress(AttributeError, ValueError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with suppress(OSError, ValueError):
+        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    with suppress(ImportError):
+        import resource
+
+        limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    return min(limit for limit in limits if limit > 0)

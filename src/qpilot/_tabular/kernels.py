@@ -1,0 +1,563 @@
+"""The learning rules, written once and compiled into two entries.
+
+`simulate` runs them against a task's arrays, and `serve` one step at a time for an environment or the
+user's loop. All that they remember lives in arrays, the random state too, so a run may stop after any step.
+Textbook Q-learning passes None for `aids`, and Numba then compiles every other rule away.
+
+Numba's cache watches one file, so the rules and the layout of their arrays all stand here.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias, cast
+
+import numpy as np
+from numpy import uint32, uint64
+from numpy.typing import NDArray
+
+from qpilot._jit import Function, inline, kernel
+from qpilot._types import Bools, Floats, Ints
+
+Records: TypeAlias = NDArray[Any]
+Index: TypeAlias = Any  # a state or an action; unsigned, which spares Numba a test at every subscript
+
+Q_LEARNING, DOUBLE_Q, SARSA, EXPECTED_SARSA, Q_LAMBDA = range(5)
+CONSTANT, MINUS, TIMES, LINEAR, EXPONENTIAL, HARMONIC, TABULATED, ERROR_DRIVEN = range(8)
+STEPS, EPISODE_STEPS, EPISODES, VISITS = range(4)
+
+# The slots of `serve`'s mailbox, what it can be asked to do, and its answer to a value out of range.
+REQUEST, STATE, ACTION, REWARD, NEXT_STATE, TERMINATED, TRUNCATED = range(7)
+ACT, UPDATE, UPDATE_AND_ACT, APPLY_MASK = range(4)
+REFUSED = -1
+
+UNDECIDED = uint32(2**32 - 1)  # in place of a state or an action
+
+
+def _record(**fields: Any) -> np.dtype[np.void]:
+    return np.dtype(list(fields.items()), align=True)
+
+
+SCHEDULE = _record(form="i4", clock="i4", start="f8", end="f8", pace="f8", offset="i8")
+RULES = _record(
+    discount=SCHEDULE,
+    learning_rate=SCHEDULE,
+    exploration=SCHEDULE,
+    boltzmann="?",
+    algorithm="i4",
+    trace_decay="f8",
+    replay="i8",
+)
+RUN = _record(
+    random="u8",
+    steps="i8",
+    episodes="i8",  # that have ended
+    age="i8",  # steps made in this episode
+    earned="f8",  # in this episode
+    total="f8",  # earned in the episodes that have ended
+    state="u4",
+    action="u4",  # chosen for `state`, and not yet taken
+    marks_passed="i8",
+    traces="i8",  # how much of Aids.traces, Aids.seen and Aids.memory is in use
+    seen="i8",
+    memories="i8",
+    cursor="i8",  # the place in Aids.seen that replay has reached
+    credit="i8",  # transitions that replay may still go through
+    highest="f8",  # of all the estimates so far
+    lowest="f8",
+)
+RANK = _record(top="f8", runner_up="f8", best="u4", ties="u4", choices="u4", spare="u4")
+NOTE = _record(value="f8", best="u4", seen="?", arrivals="i8", shortfall="f8", error="f8", peak_error="f8")
+PAIR = _record(rewards="f8", latest="u4", age="u4")
+MEMORY = _record(count="f8", state="u4", earlier="u4")
+TRACE = _record(weight="f8", state="u4", action="u4")
+MARK = _record(steps="i8", episodes="i8", total="f8")
+OUTCOME = _record(reward="f8", state="u4", keep="u4", alias="u4", terminated="?")
+RECORDS = {"run": RUN, "marks": MARK, "notes": NOTE, "traces": TRACE, "pairs": PAIR, "memory": MEMORY}
+
+
+class Table(NamedTuple):
+    """What every learner keeps."""
+
+    rules: Records  # one RULES
+    run: Records  # one RUN
+    Q: Floats  # (states, actions): the values that choose the actions
+    visits: Ints  # (states, actions)
+    allowed: Bools  # (states, actions): the mask last seen in each state
+    ranks: Records  # a RANK for each state, so that most steps need not scan its row of Q
+    menu: NDArray[np.uint16]  # (states, actions): each state's allowed actions, listed
+    tabulated: Floats  # values of the user's own schedules
+    marks: Records  # a MARK for each point of the learning curve
+    policies: NDArray[np.uint16]  # (marks, states or 0): the greedy policy at each
+
+
+class Aids(NamedTuple):
+    """What the other rules keep. An array that a rule does not need is empty."""
+
+    estimates: Floats  # (tables, states, actions): Double Q's two, or replay's one without optimism
+    notes: Records  # a NOTE for each state
+    traces: Records  # Q(λ)'s eligible pairs
+    seen: NDArray[np.uint32]  # states, in the order in which they were met
+    pairs: Records  # a PAIR for each (s, a): its summed rewards, and the head of its chain in `memory`
+    memory: Records  # a MEMORY for each distinct (s, a, s'). Place 0 ends a chain.
+
+
+class World(NamedTuple):
+    """A task, as OUTCOME records that take one random number to draw from."""
+
+    moves: Records  # (states, actions, outcomes)
+    starts: Records
+    time_limit: int
+
+
+# Random numbers and schedules
+
+
+@inline
+def _draw(table: Table) -> tuple[Any, Any]:
+    """Two random 32-bit numbers, by SplitMix64."""
+    run = table.run[0]
+    run.random += uint64(0x9E3779B97F4A7C15)
+    z = run.random
+    z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> uint64(27))) * uint64(0x94D049BB133111EB)
+    z ^= z >> uint64(31)
+    return uint32(z >> uint64(32)), uint32(z)
+
+
+@inline
+def _below(count: Any, bits: Any) -> Index:
+    """Turn 32 random bits into one of 0, ..., count − 1."""
+    return uint32((uint64(bits) * uint64(count)) >> uint64(32))
+
+
+@inline
+def _scheduled(table: Table, schedule: Any, age: int, visits: int) -> Any:
+    """A schedule's value now. `age` and `visits` leave out the present step, and k counts it."""
+    if schedule.form == CONSTANT:
+        return schedule.end
+    run, clock = table.run[0], schedule.clock
+    past = (
+        run.steps
+        if clock == STEPS
+        else run.episodes
+        if clock == EPISODES
+        else visits
+        if clock == VISITS
+        else age
+    )
+    k = past + 1
+    if schedule.form == MINUS:
+        return max(0.0, schedule.end - 1 / k)
+    if schedule.form == TIMES:
+        return schedule.end / k
+    if schedule.form == TABULATED:
+        return table.tabulated[schedule.offset + k]
+    t = past * schedule.pace
+    if schedule.form == LINEAR:
+        weight = max(0.0, 1 - t)
+    else:
+        weight = 1 / (1 + t) if schedule.form == HARMONIC else np.exp2(-t)
+    return schedule.end + (schedule.start - schedule.end) * weight
+
+
+# The table
+
+
+@inline
+def _rank(table: Table, s: Index) -> None:
+    """Find the greedy actions of s, their value, and the next best value."""
+    top = runner_up = -np.inf
+    best = 0
+    for a in range(table.Q.shape[1]):
+        value = table.Q[s, a] if table.allowed[s, a] else -np.inf
+        best = a if value > top else best
+        runner_up = max(runner_up, min(value, top))
+        top = max(top, value)
+    rank, ties = table.ranks[s], 1
+    if runner_up == top:
+        for a in range(best + 1, table.Q.shape[1]):
+            ties += table.allowed[s, a] and table.Q[s, a] == top
+    rank.top, rank.runner_up, rank.best, rank.ties = top, runner_up, best, ties
+
+
+@inline
+def _store(table: Table, s: Index, a: Index, value: float) -> None:
+    """Set Q(s, a), and rank s again only if its greedy actions may have changed."""
+    rank, old = table.ranks[s], table.Q[s, a]
+    table.Q[s, a] = value
+    if a == rank.best and value > rank.runner_up and rank.ties == 1:
+        rank.top = value
+    elif a != rank.best and max(value, old) < rank.top:
+        rank.runner_up = max(rank.runner_up, value)  # an upper bound is enough
+    elif value != old:
+        _rank(table, s)
+
+
+@inline
+def _apply_mask(table: Table, s: Index) -> None:
+    count = 0
+    for a in range(table.Q.shape[1]):
+        if table.allowed[s, a]:
+            table.menu[s, count] = a
+            count += 1
+    table.ranks[s].choices = count
+    _rank(table, s)
+
+
+# Choosing an action
+
+
+@inline
+def _exploration(table: Table, aids: Aids | None, s: Index) -> Any:
+    """ε, or the temperature, in state s. On the clock "visits" it counts the visits to s."""
+    schedule, visits = table.rules[0].exploration, 0
+    if aids is not None:  # noqa: SIM102 (Numba prunes only a bare test for None)
+        if schedule.form == ERROR_DRIVEN:
+            note = aids.notes[s]
+            share = note.error / note.peak_error if note.peak_error else 1.0
+            return schedule.end + (schedule.start - schedule.end) * share
+    if schedule.clock == VISITS:
+        for a in range(table.Q.shape[1]):
+            visits += table.visits[s, a]
+    return _scheduled(table, schedule, table.run[0].age, visits)
+
+
+@inline
+def _weight(table: Table, s: Index, a: Index, temperature: float) -> Any:
+    """Boltzmann's exp(Q(s, a) / τ), scaled so that it cannot overflow."""
+    gap = table.Q[s, a] - table.ranks[s].top
+    return 0.0 if not table.allowed[s, a] else np.exp(gap / temperature) if gap < 0 else 1.0
+
+
+@inline
+def _choose(table: Table, aids: Aids | None, s: Index) -> Index:
+    """An allowed action, by ε-greedy or Boltzmann exploration. Ties are broken at random."""
+    rank, exploration = table.ranks[s], _exploration(table, aids, s)
+    coin, bits = _draw(table)
+    if aids is not None:  # noqa: SIM102
+        if table.rules[0].boltzmann:
+            return _choose_softly(table, s, exploration, bits)
+    if coin < exploration * 2.0**32:
+        return uint32(table.menu[s, _below(rank.choices, bits)])
+    a = rank.best
+    if rank.ties > 1:
+        for _ in range(_below(rank.ties, bits)):
+            a = uint32(a + 1)
+            while not (table.allowed[s, a] and table.Q[s, a] == rank.top):
+                a = uint32(a + 1)
+    return a
+
+
+@inline
+def _choose_softly(table: Table, s: Index, temperature: float, bits: Any) -> Index:
+    total = 0.0
+    for a in range(table.Q.shape[1]):
+        total += _weight(table, s, a, temperature)
+    total *= bits / 2.0**32
+    for a in range(table.Q.shape[1]):
+        total -= _weight(table, s, a, temperature)
+        if total < 0:
+            return uint32(a)
+    return table.ranks[s].best
+
+
+# The rules beyond textbook Q-learning
+
+
+@inline
+def _expected_value(table: Table, aids: Aids, s: Index) -> Any:
+    """Σ_a π(a | s) Q(s, a), under the policy that explores."""
+    exploration, boltzmann = _exploration(table, aids, s), table.rules[0].boltzmann
+    total = weights = 0.0
+    for a in range(table.Q.shape[1]):
+        weight = _weight(table, s, a, exploration) if boltzmann else 1.0 * table.allowed[s, a]
+        total += weight * table.Q[s, a]
+        weights += weight
+    mean = total / weights
+    return mean if boltzmann else exploration * mean + (1 - exploration) * table.ranks[s].top
+
+
+@inline
+def _update_double(
+    table: Table, aids: Aids, s: Index, a: Index, r: float, s_next: Index, alpha: float, gamma: float
+) -> Any:
+    """One table, picked at random, names the best next action, and the other values it."""
+    both, one = aids.estimates, _below(2, _draw(table)[0])
+    top, value, ties = -np.inf, 0.0, 0
+    for b in range(both.shape[2]):
+        if table.allowed[s_next, b] and both[one, s_next, b] >= top:
+            if both[one, s_next, b] > top:
+                top, value, ties = both[one, s_next, b], 0.0, 0
+            value += both[1 - one, s_next, b]
+            ties += 1
+    error = r + gamma * value / ties - both[one, s, a]
+    both[one, s, a] += alpha * error
+    _store(table, s, a, (both[0, s, a] + both[1, s, a]) / 2)
+    return error
+
+
+@inline
+def _update_traces(
+    table: Table, aids: Aids, s: Index, a: Index, error: float, alpha: float, gamma: float
+) -> None:
+    """Watkins's Q(λ) with replacing traces: pass the error back to the pairs that led greedily to (s, a)."""
+    run, kept = table.run[0], 0
+    for i in range(run.traces if table.Q[s, a] >= table.ranks[s].top else 0):
+        trace = aids.traces[i]
+        if trace.weight > 1e-6 * alpha and (trace.state != s or trace.action != a):
+            aids.traces[kept] = trace
+            kept += 1
+    newest = aids.traces[kept]
+    newest.state, newest.action, newest.weight = s, a, alpha
+    run.traces = kept + 1
+    for i in range(run.traces):
+        trace = aids.traces[i]
+        _store(table, trace.state, trace.action, table.Q[trace.state, trace.action] + trace.weight * error)
+        trace.weight *= gamma * table.rules[0].trace_decay
+
+
+@inline
+def _remember(
+    table: Table, aids: Aids, s: Index, a: Index, r: float, s_next: Index, terminated: bool
+) -> None:
+    """Count the transition. One that terminates leads nowhere, and leaves only its reward."""
+    run, pair = table.run[0], aids.pairs[s, a]
+    pair.rewards += r
+    pair.age = run.age
+    if not aids.notes[s].seen:
+        aids.notes[s].seen = True
+        aids.seen[run.seen] = s
+        run.seen += 1
+    if terminated:
+        return
+    place = pair.latest
+    while place and aids.memory[place].state != s_next:
+        place = aids.memory[place].earlier
+    if not place:
+        run.memories += 1
+        place = uint32(run.memories)
+        aids.memory[place].state, aids.memory[place].earlier, pair.latest = s_next, pair.latest, place
+    aids.memory[place].count += 1
+
+
+@inline
+def _replay(table: Table, aids: Aids, s: Index, arrived: bool) -> None:
+    """Set each value of s to the mean of its Q-learning targets, over all that is remembered.
+
+    The estimate is that mean. Q, which chooses the actions, has one imagined target more, better than any
+    so far. That draws the learner, from however far away, to the pairs that it has tried least.
+    """
+    run, note = table.run[0], aids.notes[s]
+    hope = run.highest + max(run.highest - run.lowest, 1e-100)
+    top = allowed_top = -np.inf
+    for a in range(table.Q.shape[1]):
+        pair, visits = aids.pairs[s, a], table.visits[s, a]
+        ahead = hoped_ahead = 0.0
+        place = pair.latest
+        while place:
+            memory = aids.memory[place]
+            known = aids.notes[memory.state]
+            ahead += memory.count * known.value
+            hoped_ahead += memory.count * (table.ranks[memory.state].top if known.seen else hope)
+            place = memory.earlier
+            run.credit -= 1
+        gamma = _scheduled(table, table.rules[0].discount, np.int64(pair.age), max(visits - 1, 0))
+        table.Q[s, a] = (pair.rewards + gamma * hoped_ahead + hope) / (visits + 1)
+        if visits:
+            aids.estimates[0, s, a] = estimate = (pair.rewards + gamma * ahead) / visits
+            run.highest, run.lowest = max(run.highest, estimate), min(run.lowest, estimate)
+            top = max(top, estimate)
+            if estimate > allowed_top and table.allowed[s, a]:
+                allowed_top, note.best = estimate, a
+    if arrived and allowed_top > -np.inf:  # a mask that varies costs s some of its best value, on average
+        note.arrivals += 1
+        note.shortfall += (top - allowed_top - note.shortfall) * 2 / (note.arrivals + 1)
+    note.value = top - note.shortfall
+    run.credit -= table.Q.shape[1]
+    _rank(table, s)
+
+
+@inline
+def _sweep(table: Table, aids: Aids, s: Index) -> None:
+    """Replay s, and then other states in turn, the latest met first, while this step's credit lasts."""
+    run = table.run[0]
+    credit = run.credit + table.rules[0].replay
+    _replay(table, aids, s, arrived=True)
+    run.credit = credit
+    while run.credit > 0:
+        run.cursor = (run.cursor or run.seen) - 1
+        _replay(table, aids, aids.seen[run.cursor], arrived=False)
+
+
+@inline
+def _update_aided(
+    table: Table,
+    aids: Aids,
+    s: Index,
+    a: Index,
+    r: float,
+    s_next: Index,
+    terminated: bool,
+    alpha: float,
+    gamma: float,
+) -> Index:
+    """Every rule but textbook Q-learning. Returns the next action, if the rule had to choose it."""
+    rules, note, a_next = table.rules[0], aids.notes[s], UNDECIDED
+    ahead = table.ranks[s_next].top
+    if rules.algorithm == SARSA and not terminated:
+        a_next = _choose(table, aids, s_next)
+        ahead = table.Q[s_next, a_next]
+    elif rules.algorithm == EXPECTED_SARSA:
+        ahead = _expected_value(table, aids, s_next)
+    error = r + gamma * ahead - table.Q[s, a]
+
+    if rules.replay:
+        error = r + gamma * aids.notes[s_next].value - aids.estimates[0, s, a]
+        _remember(table, aids, s, a, r, s_next, terminated)
+        _sweep(table, aids, s)
+    elif rules.algorithm == DOUBLE_Q:
+        error = _update_double(table, aids, s, a, r, s_next, alpha, gamma)
+    elif rules.algorithm == Q_LAMBDA:
+        _update_traces(table, aids, s, a, error, alpha, gamma)
+    else:
+        _store(table, s, a, table.Q[s, a] + alpha * error)
+
+    if rules.exploration.form == ERROR_DRIVEN:
+        note.error += rules.exploration.pace * (abs(error) - note.error)
+        note.peak_error = max(note.peak_error, note.error)
+    return a_next
+
+
+# One step
+
+
+@inline
+def _update(
+    table: Table, aids: Aids | None, s: Index, a: Index, r: float, s_next: Index, terminated: bool
+) -> Index:
+    """Q(s, a) += α · (r + γ_k · max_a' Q(s', a') − Q(s, a)). Nothing follows a terminal state."""
+    rules, run, visits = table.rules[0], table.run[0], table.visits[s, a]
+    alpha = _scheduled(table, rules.learning_rate, run.age, visits)
+    gamma = 0.0 if terminated else _scheduled(table, rules.discount, run.age, visits)
+    table.visits[s, a] = visits + 1
+    a_next = UNDECIDED
+    if aids is None:
+        _store(table, s, a, table.Q[s, a] + alpha * (r + gamma * table.ranks[s_next].top - table.Q[s, a]))
+    else:
+        a_next = _update_aided(table, aids, s, a, r, s_next, terminated, alpha, gamma)
+    run.steps += 1
+    run.age += 1
+    run.earned += r
+    return a_next
+
+
+@inline
+def _end_episode(table: Table) -> None:
+    run = table.run[0]
+    run.episodes += 1
+    run.total += run.earned
+    run.age, run.earned, run.traces = 0, 0.0, 0
+
+
+@inline
+def _pass_mark(table: Table, aids: Aids | None) -> None:
+    """Add a point to the learning curve, if one is due."""
+    run = table.run[0]
+    mark = table.marks[run.marks_passed]
+    if run.steps == mark.steps:
+        mark.episodes, mark.total = run.episodes, run.total
+        for s in range(table.policies.shape[1]):
+            table.policies[run.marks_passed, s] = table.ranks[s].best
+            if aids is not None:  # noqa: SIM102
+                if table.rules[0].replay and aids.notes[s].seen:
+                    table.policies[run.marks_passed, s] = aids.notes[s].best
+        run.marks_passed += 1
+
+
+# The entries
+
+
+def _entry(function: Function) -> Function:
+    """A kernel that counts no references. It allocates nothing, and counting costs 50 times the rule."""
+    compiled: Any = kernel(function)
+    compiled.targetoptions["_nrt"] = False
+    return cast(Function, compiled)
+
+
+@_entry
+def apply_masks(table: Table) -> None:
+    """Fill in `ranks` and `menu`, which follow from Q and the masks."""
+    for s in range(len(table.Q)):
+        _apply_mask(table, uint32(s))
+
+
+@inline
+def _start(table: Table, world: World) -> Index:
+    coin, bits = _draw(table)
+    outcome = world.starts[_below(len(world.starts), bits)]
+    return outcome.state if coin < outcome.keep else world.starts[outcome.alias].state
+
+
+@_entry
+def simulate(table: Table, aids: Aids | None, world: World, until: int) -> None:
+    """Learn on a known task until `until` steps have been made in all."""
+    run, moves = table.run[0], world.moves
+    s, a = _start(table, world) if run.state == UNDECIDED else run.state, run.action
+    while run.steps < until:
+        for _ in range(min(until, table.marks[run.marks_passed].steps) - run.steps):
+            if aids is None or a == UNDECIDED:
+                a = _choose(table, aids, s)
+            coin, bits = _draw(table)
+            outcome = moves[s, a, _below(moves.shape[2], bits)]
+            if coin > outcome.keep:
+                outcome = moves[s, a, outcome.alias]
+            a = _update(table, aids, s, a, outcome.reward, outcome.state, outcome.terminated)
+            s = outcome.state
+            if outcome.terminated or run.age == world.time_limit:
+                _end_episode(table)
+                s, a = _start(table, world), UNDECIDED
+        _pass_mark(table, aids)
+    run.state, run.action = s, a
+
+
+@inline
+def _is_index(value: float, count: int) -> bool:
+    return 0 <= value < count and value == int(value)
+
+
+@inline
+def _answer(table: Table, aids: Aids | None, mail: Floats) -> int:
+    run, (states, actions), request = table.run[0], table.Q.shape, mail[REQUEST]
+    if not _is_index(mail[STATE], states):
+        return REFUSED
+    s = uint32(mail[STATE])
+    if request == APPLY_MASK:
+        _apply_mask(table, s)
+        return 0
+    if request != ACT:
+        r, terminated = mail[REWARD], mail[TERMINATED] != 0
+        if not (_is_index(mail[ACTION], actions) and _is_index(mail[NEXT_STATE], states) and np.isfinite(r)):
+            return REFUSED
+        if run.age and s != run.state:  # the last episode was cut short without a word
+            _end_episode(table)
+        run.state = uint32(mail[NEXT_STATE])
+        run.action = _update(table, aids, s, uint32(mail[ACTION]), r, run.state, terminated)
+        ended = terminated or mail[TRUNCATED] != 0
+        if ended:
+            _end_episode(table)
+            run.action = UNDECIDED
+        _pass_mark(table, aids)
+        if ended or request == UPDATE:
+            return 0
+        s = run.state
+    a, run.action = run.action, UNDECIDED
+    if a == UNDECIDED or s != run.state or not table.allowed[s, a]:
+        a = _choose(table, aids, s)
+    mail[STATE], mail[ACTION] = s, a
+    return int(a)
+
+
+@_entry
+def serve(table: Table, aids: Aids | None, mail: Floats) -> Iterator[int]:
+    """Answer the request in `mail`, each time that it is resumed. A call would cost 20 times as much."""
+    while True:
+        yield _answer(table, aids, mail)

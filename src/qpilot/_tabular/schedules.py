@@ -1,0 +1,110 @@
+"""Settings that change while learning, as plain data that prints, saves and enters a compiled loop.
+
+A schedule turns a count k into a value. Its clock says what k counts, always from 1 and with the
+present one included: "steps", "episode-steps", "episodes", or "visits" to the pair (s, a).
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, get_args
+
+from qpilot._errors import InputError
+from qpilot._tabular import checks
+
+Clock: TypeAlias = Literal["steps", "episode-steps", "episodes", "visits"]
+Shape: TypeAlias = Literal["linear", "exponential", "harmonic"]
+
+
+@dataclass(frozen=True)
+class VariableDiscount:
+    """The paper's discount, in both readings of its damaged formula.
+
+    "minus":  γ_k = max(0, γ − 1/k)    0, 0.49, 0.66, ... → γ, for γ = 0.99
+    "times":  γ_k = γ / k              0.99, 0.495, 0.33, ... → 0
+    """
+
+    gamma: float = 0.99
+    form: Literal["minus", "times"] = "minus"
+    clock: Clock = "steps"
+
+    def __post_init__(self) -> None:
+        checks.number("gamma", self.gamma, 0, 1)
+        checks.one_of("form", self.form, ("minus", "times"))
+        checks.one_of("clock", self.clock, get_args(Clock))
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A value that goes from `start` to `end`: end + (start − end) · w, where t = (k − 1) / span and
+
+    "linear":       w = max(0, 1 − t)    arrives after `span`
+    "exponential":  w = 2^−t             halves the gap every `span`
+    "harmonic":     w = 1 / (1 + t)      is halfway after `span`, and then slows
+
+    The paper's falling ε is Schedule(0.9, 0.05, span), and α = 1/visits is
+    Schedule(1, 0, 1, "harmonic", "visits").
+    """
+
+    start: float
+    end: float
+    span: float
+    shape: Shape = "linear"
+    clock: Clock = "steps"
+
+    def __post_init__(self) -> None:
+        checks.number("A schedule's start", self.start, 0)
+        checks.number("A schedule's end", self.end, 0)
+        checks.number("A schedule's span", self.span, 1e-9)
+        checks.one_of("shape", self.shape, get_args(Shape))
+        checks.one_of("clock", self.clock, get_args(Clock))
+
+
+@dataclass(frozen=True)
+class ErrorDriven:
+    """An ε for each state, which falls as that state's TD errors δ do, whatever the rewards' scale.
+
+    e(s) += rate · (|δ| − e(s))        ε(s) = end + (start − end) · e(s) / the largest e(s) so far
+    """
+
+    start: float = 0.9
+    end: float = 0.05
+    rate: float = 0.1
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            checks.number(f"ErrorDriven's {name}", value, 0, 1)
+
+
+@dataclass(frozen=True)
+class FunctionSchedule:
+    """The user's own function of k, which must depend on k alone. It is called ahead of need.
+
+    A saved file holds no code, so a run that is resumed from one needs the function again.
+    """
+
+    function: Callable[[int], float]
+    clock: Clock = "steps"
+
+    def __post_init__(self) -> None:
+        if not callable(self.function):
+            raise InputError(f"FunctionSchedule needs a function of k, not {self.function!r}.")
+        checks.one_of("clock", self.clock, get_args(Clock))
+
+    def __repr__(self) -> str:
+        return f"FunctionSchedule({getattr(self.function, '__name__', '...')}, clock={self.clock!r})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"clock": self.clock}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, function=unsaved_function)
+
+
+def unsaved_function(k: int) -> float:
+    raise InputError(
+        "This run had a function as a schedule, and a saved file holds no code. "
+        "Name the function again, as in the first call."
+    )
+
+
+Scheduled: TypeAlias = float | VariableDiscount | Schedule | FunctionSchedule

@@ -121,7 +121,7 @@ def _add_irregular(table: Table, block: Block, separator: str) -> None:
 
 
 def _is_cut(lines: Sequence[str], separator: str) -> bool:
-    """Whether the last line stops inside a number: before its exponent, or with fewer decimals than any above it."""
+    """Whether the last number is cut: before its exponent, or to fewer decimals than any above it."""
     *above, last = (line.rstrip().rpartition(separator)[2] for line in lines)
     if re.fullmatch(r"\s*[-+]?[\d.,]*[eE][-+]?|\s*[-+]|.*\0", last):
         return True

@@ -1,0 +1,80 @@
+"""The judge knows the map, and scores a policy against the best one. No learner imports it."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from qpilot._tabular.navigation.lesson import NO_MOVE
+from qpilot._tabular.navigation.sweep import TIE, shorten
+from qpilot._tabular.navigation.world import World
+from qpilot._types import Floats, Ints
+
+SLIP_TOLERANCE = 0.01  # with slip, a policy within this share of the least expected length is a best one
+_NEVER = 1e9  # an expected length above this stands for a policy that does not arrive
+
+
+class Verdict(NamedTuple):
+    route: list[int]  # the states that the policy passes, as far as it gets
+    length: float  # in cells, expected where wheels slip, and infinite if it does not arrive
+    is_shortest: bool
+
+
+def shortest_length(world: World, start: int, goal: int) -> float:
+    """The length of a shortest path when no wheel slips, in cells. Infinite if there is none."""
+    lands, lengths, _ = world.physics
+    from_start = np.full(len(lands), np.inf)
+    from_start[start] = 0
+    shorten(lands, np.tile(lengths, (len(lands), 1)), world.beeline(goal), from_start, start, goal)
+    return float(from_start[goal])
+
+
+class Judge:
+    def __init__(self, world: World, start: int, goal: int) -> None:
+        self._world, self._start, self._goal = world, start, goal
+        self.best = shortest_length(world, start, goal)
+        if world.slip and self.best < math.inf:
+            self._outcomes = world.outcomes()
+            self.best = abs(float(self._outcomes.settle(goal, np.arange(len(world.cells)))[start]))
+
+    def verdict(self, policy: Ints) -> Verdict:
+        if self._world.slip and policy[self._start] != NO_MOVE:
+            return self._with_slip(policy)
+        lands, lengths, _ = self._world.physics
+        state, length, route = self._start, 0.0, {self._start: None}
+        while state != self._goal:
+            move = policy.item(state)
+            state, length = lands.item(state, move), length + lengths.item(move)
+            if move == NO_MOVE or state in route:
+                return Verdict(list(route), math.inf, False)
+            route[state] = None
+        return Verdict(list(route), length, length <= self.best + TIE * len(route))
+
+    def _with_slip(self, policy: Ints) -> Verdict:
+        """The route takes each move as it was meant, unless only a slip brings the goal nearer."""
+        lands, lengths, chances = (part[:, 0] for part in self._outcomes.following(policy))
+        chances[self._goal] = 0
+        expected = _expected_lengths(lands, lengths, chances)
+        route = [self._start]
+        if expected[self._start] > _NEVER:
+            return Verdict(route, math.inf, False)
+        while route[-1] != self._goal:
+            onward = lands[route[-1]]
+            nearer = onward[expected[onward] < expected[route[-1]]]
+            if not len(nearer):
+                return Verdict(route, math.inf, False)
+            route.append(int(nearer[0]))
+        length = float(expected[self._start])
+        return Verdict(route, length, length <= self.best * (1 + SLIP_TOLERANCE))
+
+
+def _expected_lengths(lands: Ints, lengths: Floats, chances: Floats) -> Floats:
+    """Solve (I − P) L = the mean length of one move. A slight leak keeps that solvable if a policy loops."""
+    from scipy import sparse
+    from scipy.sparse.linalg import spsolve
+
+    n, width = lands.shape
+    P = sparse.csc_array((chances.ravel(), (np.arange(n).repeat(width), lands.ravel())), (n, n))
+    return np.asarray(
+        spsolve((1 + 1e-13) * sparse.eye_array(n, format="csc") - P, (chances * lengths).sum(1))
+    )

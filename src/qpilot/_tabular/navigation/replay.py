@@ -1,0 +1,63 @@
+"""Values from a table of outcomes: remembered ones for a learner, true ones for the judge.
+
+Q(s,a) = mean of [r + max Q(s',·)] over the outcomes of a in s
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qpilot._jit import kernel
+from qpilot._types import Floats, Ints
+
+
+class Outcomes(NamedTuple):
+    """The ways in which each move can turn out. Each array is [state, move, outcome]."""
+
+    lands: NDArray[np.int32]
+    lengths: Floats
+    weights: Floats  # chances, or counts
+
+    def following(self, policy: Ints) -> "Outcomes":
+        """The outcomes of each state's one chosen move."""
+        return Outcomes(*(np.take_along_axis(part, policy[:, None, None], axis=1) for part in self))
+
+    def action_values(self, value: Floats, states: Ints) -> Floats:
+        lands, lengths, weights = (part[states] for part in self)
+        return np.asarray(np.average(value[lands] - lengths, axis=2, weights=weights))
+
+    def settle(self, goal: int, states: Ints, guess: Floats | None = None) -> Floats:
+        """max Q in these states. One from which the goal cannot be reached is worth `hopeless`."""
+        value = np.full(len(self.lands), self.hopeless) if guess is None else guess.copy()
+        value[goal] = 0
+        states = states[states != goal]
+        while _update(self, value, states, self.hopeless) > 1e-8:
+            states = states[::-1].copy()  # so that values travel fast in every direction
+        return value
+
+    @property
+    def hopeless(self) -> float:
+        """Below any real value. From there, values settle in far fewer passes than from zero."""
+        return -1e4 * len(self.lands)
+
+
+@kernel
+def _update(outcomes: Outcomes, value: Floats, states: Ints, hopeless: float) -> float:
+    """Update each state once. Return the largest change, as a share of the value."""
+    lands, lengths, weights = outcomes
+    change = 0.0
+    for state in states:
+        best = hopeless
+        for move in range(lands.shape[1]):
+            total = leaving = 0.0
+            for k in range(lands.shape[2]):
+                total -= weights[state, move, k] * lengths[state, move, k]
+                if lands[state, move, k] != state:  # a bump is solved for, rather than iterated
+                    total += weights[state, move, k] * value[lands[state, move, k]]
+                    leaving += weights[state, move, k]
+            if leaving:
+                best = max(best, total / leaving)
+        change = max(change, abs(1 - value[state] / best))
+        value[state] = best
+    return change

@@ -1,0 +1,178 @@
+"""Put a learner in a world, and keep a record of how it does."""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+
+from qpilot._errors import InputError
+from qpilot._tabular import checks
+from qpilot._tabular.navigation import paper, slippery, sweep
+from qpilot._tabular.navigation.grid import UNKNOWN, spell
+from qpilot._tabular.navigation.judge import Judge, Verdict, shortest_length
+from qpilot._tabular.navigation.lesson import Lesson
+from qpilot._tabular.navigation.result import NavigationResult
+from qpilot._tabular.navigation.world import Reward, World
+from qpilot._tabular.settings import Choices, Settings
+
+Method: TypeAlias = Literal["sweep", "paper"]
+
+PAPER_LIMIT = 500_000_000  # moves, where the user gives no number
+LONGEST_STRETCH = 2**22  # moves between pauses, so that Ctrl-C is prompt
+FRAMES = 24
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to learn."""
+
+    reward: Reward
+    steps: int | None
+    paper: Settings | None  # None stands for the default method
+
+    @classmethod
+    def of(cls, method: Method | None, reward: Reward, steps: int | None, choices: Choices) -> "Plan":
+        """Naming any of the paper's settings chooses its method."""
+        named = [name for name, value in choices.items() if value is not None]
+        method = method or ("paper" if named else "sweep")
+        checks.one_of("method", method, get_args(Method))
+        checks.one_of("reward", reward, get_args(Reward))
+        if named and method != "paper":
+            raise InputError(f"{named[0]} is a setting of the method paper. The method {method} takes none.")
+        steps = None if steps is None else checks.whole("steps", steps, 1, 10**14)
+        return cls(reward, steps, paper.settings(reward, choices) if method == "paper" else None)
+
+    def describe(self, world: World) -> dict[str, Any]:
+        method = {"method": "paper"} | self.paper.in_use() if self.paper else {"method": "sweep"}
+        robot = {"radius": world.radius, "directions": len(world.steps), "slip": world.slip}
+        return method | {"reward": self.reward, "steps": self.steps} | robot
+
+
+def run(
+    world: World,
+    start: int,
+    goal: int,
+    plan: Plan,
+    rng: np.random.Generator,
+    on_pause: Callable[[int], object],
+    detailed: bool = True,
+) -> NavigationResult:
+    """Learn one route. The result has a `cause` unless it is a shortest one.
+
+    `on_pause` is told the count of moves now and then. Without `detailed`, the learning curve is coarse.
+    """
+    if plan.paper or world.slip:
+        size = world.physics.lands.size * (250 if world.slip else 100)
+        checks.fits_in_memory(size, f"Learning this on {world.grid.name}", "Use a coarser map.")
+    judge = Judge(world, start, goal)
+    record = _Record(world, judge)
+    if 0 < judge.best < math.inf:
+        for lesson in _lessons(world, start, goal, plan, rng, detailed):
+            record.add(lesson)
+            on_pause(lesson.moves)
+            if plan.paper and not plan.steps and lesson.moves >= 1.5 * (record.shortest_since or math.inf):
+                break
+    return record.result(start, goal, plan)
+
+
+def _lessons(
+    world: World, start: int, goal: int, plan: Plan, rng: np.random.Generator, detailed: bool
+) -> Iterator[Lesson]:
+    if plan.paper:
+        pauses = _pauses(world.physics.lands.size, 1 / 32, plan.steps or PAPER_LIMIT)
+        return paper.learn(world.task(start, goal, plan.reward), plan.paper, rng, pauses)
+    if world.slip:
+        return slippery.learn(world.physics, start, goal, rng, _pauses(len(world.cells), 1 / 4, plan.steps))
+    pauses = _pauses(16 if detailed else LONGEST_STRETCH, 1 / 4, plan.steps)
+    return sweep.learn(world.physics, start, goal, world.beeline(goal), rng, pauses)
+
+
+def _pauses(least: int, growth: float, last: int | None) -> Iterator[int]:
+    """Counts of moves at which to look at the learner, ever further apart."""
+    moves = 0
+    while moves != last:
+        moves += min(max(least, int(moves * growth)), LONGEST_STRETCH)
+        moves = min(moves, last or moves)
+        yield moves
+
+
+class _Record:
+    """The judge's verdict on each lesson, and a few snapshots for the animation."""
+
+    def __init__(self, world: World, judge: Judge) -> None:
+        self.world, self.judge = world, judge
+        self.lesson = Lesson(0, np.zeros(0, int), np.zeros((0, len(world.steps))), np.zeros(0, int))
+        self.verdict = judge.verdict(self.lesson.full_policy(len(world.cells)))
+        self.shortest_since = 0 if self.verdict.is_shortest else None
+        self.curve = [(0, float(self.verdict.is_shortest))]
+        self.frames: deque[tuple[int, Any, Any, Verdict]] = deque(maxlen=FRAMES)
+
+    def add(self, lesson: Lesson) -> None:
+        if self.lesson.moves >= 1.2 * (self.frames[-1][0] if self.frames else 1):
+            self._snapshot()
+        if lesson.policy is not self.lesson.policy:
+            self.verdict = self.judge.verdict(lesson.full_policy(len(self.world.cells)))
+        self.lesson = lesson
+        self.shortest_since = (self.shortest_since or lesson.moves) if self.verdict.is_shortest else None
+        self.curve.append((lesson.moves, self.judge.best / self.verdict.length))
+
+    def _snapshot(self) -> None:
+        moves, states, Q, _ = self.lesson
+        self.frames.append((moves, states, Q.max(axis=1).astype(np.float32), self.verdict))
+
+    def result(self, start: int, goal: int, plan: Plan) -> NavigationResult:
+        self._snapshot()
+        world, lesson, scale = self.world, self.lesson, self.world.grid.resolution
+        values = np.full((len(self.frames), len(lesson.states)), np.nan, np.float32)
+        for row, (_, states, value, _) in zip(values, self.frames, strict=True):
+            row[np.searchsorted(lesson.states, states)] = value
+        Q = lesson.Q
+        if plan.reward == "step":
+            Q, values = Q * scale, values * np.float32(scale)
+        elif not plan.paper:  # 1 at the goal, discounted by distance, ranks routes just as their lengths do
+            Q, values = paper.GAMMA["goal"] ** -Q, paper.GAMMA["goal"] ** -values
+        return NavigationResult(
+            grid=world.grid,
+            settings=plan.describe(world),
+            ends=world.cells[[start, goal]],
+            length=self.verdict.length * scale,
+            shortest_length=self.judge.best * scale,
+            moves=lesson.moves,
+            moves_to_optimal=self.shortest_since,
+            cells=world.cells[lesson.states],
+            Q=Q,
+            policy=lesson.policy,
+            learning_curve=np.array(self.curve),
+            frame_moves=[frame[0] for frame in self.frames],
+            frame_values=values,
+            frame_routes=[world.cells[frame[3].route] for frame in self.frames],
+            cause=self._cause(start, goal, plan),
+        )
+
+    def _cause(self, start: int, goal: int, plan: Plan) -> str | None:
+        if self.verdict.is_shortest:
+            return None
+        if self.judge.best == math.inf:
+            return _why_unreachable(self.world, start, goal)
+        excess = self.verdict.length / self.judge.best - 1
+        fault = f"is {100 * excess:.2g}% longer than the shortest" if excess < 1 else "is over twice too long"
+        fault = "does not reach the goal" if excess == math.inf else fault
+        advice = "Allow more steps, or use the default method." if plan.paper else "Allow more steps."
+        advice = (
+            advice if plan.paper or self.lesson.moves >= (plan.steps or math.inf) else "Try another seed."
+        )
+        return f"After {self.lesson.moves:,} moves, the learned path {fault}. {advice}"
+
+
+def _why_unreachable(world: World, start: int, goal: int) -> str:
+    grid = world.grid
+    here, there = grid.points(world.cells[[start, goal]])
+    cause = f"The goal {spell(there)} is unreachable: no path leads to it from {spell(here)}"
+    if world.radius:
+        point = World(grid, 0, len(world.steps), 0)
+        if shortest_length(point, point.locate(here, "start"), point.locate(there, "goal")) < math.inf:
+            return f"{cause} that is wide enough for a radius of {world.radius:g} {grid.unit}. Try a smaller one."
+    return f"{cause} without crossing a wall{' or unknown space' * bool((grid.terrain == UNKNOWN).any())}."

@@ -1,6 +1,7 @@
 """One seed's learner: its arrays, and the Python side of the compiled rules."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,11 @@ class Learner:
         if self.settings.replay:
             return np.asarray(np.where(self.table.allowed, self.Q, -np.inf).argmax(1))
         return self.table.ranks["best"].astype(np.int64)
+
+    def copy(self, settings: Settings) -> "Learner":
+        twin = Learner.__new__(Learner)
+        twin.__setstate__(deepcopy(self.__getstate__()) | {"settings": settings})
+        return twin
 
     def simulate(self, task: Task, steps: int) -> None:
         """Make `steps` more steps in the compiled simulator."""

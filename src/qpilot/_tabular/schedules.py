@@ -93,6 +93,9 @@ class FunctionSchedule:
     def __repr__(self) -> str:
         return f"FunctionSchedule({getattr(self.function, '__name__', '...')}, clock={self.clock!r})"
 
+    def __deepcopy__(self, memo: object) -> "FunctionSchedule":
+        return self
+
     def __getstate__(self) -> dict[str, Any]:
         return {"clock": self.clock}
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
 from numpy.typing import ArrayLike
@@ -20,6 +20,8 @@ MEAN_OF_VISITS = Schedule(1, 0, 1, "harmonic", "visits")
 TEXTBOOK_RATE = Schedule(0.5, 0, 100, "harmonic", "visits")
 TEXTBOOK_EPSILON = Schedule(0.9, 0.05, 1000, "harmonic", "visits")
 REPLAY_EPSILON = 0.1
+
+_SCHEDULED = ("discount", "learning_rate", "epsilon", "temperature")
 
 
 class Choices(TypedDict, total=False):
@@ -84,6 +86,36 @@ def settle(choices: Choices) -> Settings:
     trace_decay = named.get("trace_decay", TRACE_DECAY if algorithm == "q-lambda" else 0)
     trace_decay = checks.number("trace_decay", trace_decay, 0, 1)
     return Settings(**schedules, algorithm=algorithm, trace_decay=trace_decay, replay=replay)
+
+
+def resumed(earlier: Settings, choices: Choices) -> Settings:
+    """The settings of a run that carries on. Any that the user names must be the run's own."""
+    functions = {}
+    for name, value in choices.items():
+        checks.one_of("A setting", name, Choices.__annotations__)
+        if value is None or name == "initial":
+            continue
+        old, new = getattr(earlier, name), _schedule(name, value) if name in _SCHEDULED else value
+        if isinstance(old, FunctionSchedule) and isinstance(new, FunctionSchedule) and old.clock == new.clock:
+            functions[name] = new
+        elif old != new:
+            raise InputError(
+                f"A resumed run keeps its settings, and its {name} is {old!r}, not {new!r}. "
+                "To change them, start a new run from its table with `initial`."
+            )
+    return replace(earlier, **functions)
+
+
+def final_discount(settings: Settings, steps: int) -> float:
+    """The γ that a run aims at, and is judged by."""
+    match settings.discount:
+        case VariableDiscount(gamma) | Schedule(end=gamma):
+            return gamma
+        case FunctionSchedule(function, "steps"):
+            return checks.number(f"discount at k = {steps:,}", function(steps), 0, 1)
+        case FunctionSchedule():
+            return GAMMA
+    return settings.discount
 
 
 def ceiling(name: str) -> float:

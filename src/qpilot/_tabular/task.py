@@ -1,7 +1,8 @@
 """A task whose transitions are known, as plain arrays. The simulator and the exact solver read it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,9 @@ class Task:
     def shape(self) -> tuple[int, int]:
         """The numbers of states and of actions."""
         return self.next_state.shape[0], self.next_state.shape[1]
+
+    def definition(self) -> list[Any]:
+        return [getattr(self, field.name) for field in fields(self)]
 
     @cached_property
     def world(self) -> World:

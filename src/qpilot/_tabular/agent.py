@@ -1,0 +1,112 @@
+"""The learning rules, in the user's own loop."""
+
+from os import PathLike
+from typing import Any, Unpack
+
+from numpy.typing import ArrayLike
+
+from qpilot._tabular import checks
+from qpilot._tabular.kernels import (
+    ACTION,
+    NEXT_STATE,
+    REFUSED,
+    REQUEST,
+    REWARD,
+    STATE,
+    TERMINATED,
+    TRUNCATED,
+    UPDATE,
+)
+from qpilot._tabular.learner import Learner, check_size, seed_sequence
+from qpilot._tabular.mailbox import Mailbox
+from qpilot._tabular.settings import Choices, Settings, settle
+from qpilot._types import Floats, Ints
+
+
+class QAgent:
+    """A learner with the same settings as `learn`. States and actions are numbered from 0.
+
+    a = agent.act(s)
+    agent.update(s, a, r, s_next, terminated, truncated)
+    """
+
+    def __init__(self, n_states: int, n_actions: int, rng: Any = 0, **choices: Unpack[Choices]) -> None:
+        shape = checks.whole("n_states", n_states, 1, 10**30), checks.whole("n_actions", n_actions, 1, 10**30)
+        settings = settle(choices)
+        check_size(shape, settings)
+        self.__setstate__({"learner": Learner(shape, settings, seed_sequence(rng), choices.get("initial"))})
+
+    def act(self, s: int, mask: ArrayLike | None = None) -> int:
+        """An action to take in s, exploring. A state keeps its mask until it is given another."""
+        if not self._room:
+            self._open()
+        if mask is not None:
+            self._mailbox.show_mask(s, mask)
+        return self._mailbox.act(s)
+
+    def update(
+        self,
+        s: int,
+        a: int,
+        r: float,
+        s_next: int,
+        terminated: bool,
+        truncated: bool = False,
+        mask: ArrayLike | None = None,
+    ) -> None:
+        """Learn from one step. `mask` holds the actions that s_next allows.
+
+        SARSA chooses its next action here, and `act(s_next)` then returns it.
+        """
+        if not self._room:
+            self._open()
+        mailbox = self._mailbox
+        if mask is not None and not terminated:
+            mailbox.show_mask(s_next, mask, truncated)
+        slots = mailbox.slots
+        try:
+            slots[REQUEST], slots[STATE], slots[ACTION], slots[REWARD] = UPDATE, s, a, r
+            slots[NEXT_STATE], slots[TERMINATED], slots[TRUNCATED] = s_next, terminated, truncated
+        except (TypeError, ValueError):
+            raise mailbox.refusal(s, a, r, s_next) from None
+        if mailbox.answer() == REFUSED:
+            raise mailbox.refusal(s, a, r, s_next)
+        self._room -= 1
+
+    @property
+    def Q(self) -> Floats:
+        """A copy of the table, (states, actions)."""
+        return self._learner.Q
+
+    @property
+    def policy(self) -> Ints:
+        """The greedy action of each state."""
+        return self._learner.policy
+
+    @property
+    def steps(self) -> int:
+        return self._learner.steps
+
+    @property
+    def settings(self) -> Settings:
+        return self._learner.settings
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a file from which `qpilot.load` gives an agent that carries on as this one would."""
+        from qpilot._io.saved import save
+
+        save(self, path)
+
+    def __repr__(self) -> str:
+        states, actions = self._learner.table.Q.shape
+        return f"QAgent of {states:,} states and {actions:,} actions, after {self.steps:,} steps"
+
+    def _open(self) -> None:
+        self._room = self._mailbox.open(4096)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"learner": self._learner}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._learner: Learner = state["learner"]
+        self._mailbox, self._room = Mailbox(self._learner), 0

@@ -1,0 +1,104 @@
+"""Number an environment's observations and actions 0, 1, 2, ..., with the last part varying fastest."""
+
+import math
+from bisect import bisect
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from qpilot._errors import InputError
+
+
+@dataclass(frozen=True)
+class Integers:
+    """One whole number, or an array of them. Each has `counts` values, from `starts` on."""
+
+    starts: tuple[int, ...]
+    counts: tuple[int, ...]
+    shape: tuple[int, ...] = ()
+    dtype: str = "int64"
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(self.counts)
+
+    def index(self, value: Any) -> int:
+        index = 0
+        for item, start, count in zip(_flat(value), self.starts, self.counts, strict=True):
+            if not start <= item < start + count or item % 1:
+                raise ValueError
+            index = index * count + int(item) - start
+        return index
+
+    def value(self, index: int) -> Any:
+        if not self.shape:
+            return self.starts[0] + index
+        return (
+            np.add(np.unravel_index(index, self.counts), self.starts).astype(self.dtype).reshape(self.shape)
+        )
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Real numbers, each cut at its own `edges`. The outer bins reach to infinity."""
+
+    edges: tuple[tuple[float, ...], ...]
+
+    @cached_property
+    def size(self) -> int:
+        return math.prod(len(edges) + 1 for edges in self.edges)
+
+    def index(self, value: Any) -> int:
+        index = 0
+        for item, edges in zip(_flat(value), self.edges, strict=True):
+            if item != item:  # NaN
+                raise ValueError
+            index = index * (len(edges) + 1) + bisect(edges, item)
+        return index
+
+
+@dataclass(frozen=True)
+class Product:
+    """A tuple of parts or, where they have keys, a dictionary."""
+
+    parts: tuple[Any, ...]
+    keys: tuple[Any, ...] | None = None
+
+    @cached_property
+    def size(self) -> int:
+        return int(math.prod(part.size for part in self.parts))
+
+    def index(self, value: Any) -> int:
+        index = 0
+        for part, item in zip(
+            self.parts, [value[key] for key in self.keys] if self.keys else value, strict=True
+        ):
+            index = index * part.size + part.index(item)
+        return index
+
+    def value(self, index: int) -> Any:
+        digits = np.unravel_index(index, [part.size for part in self.parts])
+        items = [part.value(int(digit)) for part, digit in zip(self.parts, digits, strict=True)]
+        return dict(zip(self.keys, items, strict=True)) if self.keys else tuple(items)
+
+
+Coding: TypeAlias = Integers | Bins | Product
+
+
+def numbered(count: int) -> Integers:
+    """The coding of things that are numbered from 0 already."""
+    return Integers((0,), (count,))
+
+
+def state_of(observations: Coding, observation: Any) -> int:
+    try:
+        return observations.index(observation)
+    except (LookupError, TypeError, ValueError):
+        raise InputError(f"The observation {observation!r} is not in the observation space.") from None
+
+
+def _flat(value: Any) -> Iterable[Any]:
+    return (value,) if type(value) is int else np.asarray(value).ravel().tolist()

@@ -1,0 +1,193 @@
+"""The exact answers to a known task, by dynamic programming. They judge learners, which never see them."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, ClassVar, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from qpilot._errors import NotLearned
+from qpilot._jit import kernel
+from qpilot._result import Result
+from qpilot._tabular.task import Task
+from qpilot._types import Floats, Ints
+
+# A task's probability and next_state, with its expected reward. Outcomes that terminate have probability 0.
+Model: TypeAlias = tuple[Floats, Ints, Floats]
+
+MAX_PASSES = 1_000_000
+HORIZON, MAX_HORIZON = 1_000, 100_000  # of an episode with no time limit, and of any
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Solution(Result):
+    """The optimum: Q*(s, a) = E[r + γ · V*(s')] and V*(s) = max_a Q*(s, a), over the allowed actions."""
+
+    kind: ClassVar[str] = "solution"
+
+    gamma: float
+    Q: Floats
+    V: Floats
+    policy: Ints
+    start_value: float  # the mean of V* over the states in which episodes start
+    mean_return: float  # of `policy`, undiscounted
+
+    def summary(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("policy", "gamma", "start_value", "mean_return")}
+
+    def __str__(self) -> str:
+        return (
+            f"The exact optimum of {len(self.V):,} states at γ = {self.gamma:g}\n"
+            f"  start value  {self.start_value:.6g}\n"
+            f"  mean return  {self.mean_return:.6g}"
+        )
+
+
+def solve_task(task: Task, gamma: float) -> Solution:
+    """Value iteration, until the values stop changing."""
+    onward, next_state, reward = model = _model(task)
+    allowed = np.ones(task.shape, bool) if task.allowed is None else task.allowed
+    V = _optimal_values(model, allowed, gamma)
+    Q = reward + gamma * (onward * V[next_state]).sum(2)
+    policy = np.where(allowed, Q, -np.inf).argmax(1)
+    if gamma == 1:  # an action that goes nowhere can tie with the best, so take the soonest to end
+        optimal = allowed & (V[:, None] - 1e-10 * abs(V).max() <= Q)
+        delay = _optimal_values((onward, next_state, -np.ones(task.shape)), optimal, 0.999)
+        policy = np.where(optimal, (onward * delay[next_state]).sum(2), -np.inf).argmax(1)
+    return Solution(gamma, Q, V, policy, float(task.start @ V), expected_return(task, policy))
+
+
+@lru_cache(maxsize=8)
+def optimal_start_value(task: Task, gamma: float) -> float | None:
+    """None if there is no finite optimum."""
+    try:
+        return solve_task(task, gamma).start_value
+    except NotLearned:
+        return None
+
+
+def start_values(task: Task, policies: NDArray[np.uint16], gamma: float) -> Floats:
+    """Each policy's expected discounted return from the start, to about five digits."""
+    model, V, values = _model(task), np.zeros(task.shape[0]), np.empty(len(policies))
+    passes, tolerance = (5_000, 1e-9) if gamma == 1 else (MAX_PASSES, 1e-5 * (1 - gamma))
+    for i, policy in enumerate(
+        policies
+    ):  # each starts from the values of the last, unless loops would keep them
+        V *= gamma < 1
+        values[i] = _evaluate(*model, task.start, policy, V, gamma, passes, tolerance)
+    return values
+
+
+def expected_return(task: Task, policy: Ints) -> float:
+    """The mean undiscounted return of an episode, up to the time limit."""
+    horizon = min(task.time_limit or HORIZON, MAX_HORIZON)
+    return _expected_return(*_model(task), task.start, policy.astype(np.uint16), horizon)
+
+
+@lru_cache(maxsize=2)
+def _model(task: Task) -> Model:
+    onward = np.ascontiguousarray(task.probability * ~task.terminated)
+    return onward, np.ascontiguousarray(task.next_state, np.int64), (task.probability * task.reward).sum(2)
+
+
+def _optimal_values(model: Model, allowed: NDArray[np.bool_], gamma: float) -> Floats:
+    V, passes = np.zeros(len(allowed)), max(1, min(10_000, 20_000_000 // model[0].size))
+    for _ in range(
+        0, MAX_PASSES if gamma < 1 else max(20_000, 2 * len(V)), passes
+    ):  # return often, for Ctrl-C
+        if _improve(*model, allowed, V, gamma, passes):
+            return V
+    raise NotLearned(f"The values do not settle at γ = {gamma:g}, as when rewards go on for ever. Lower γ.")
+
+
+@kernel
+def _improve(
+    onward: Floats,
+    next_state: Ints,
+    reward: Floats,
+    allowed: NDArray[np.bool_],
+    V: Floats,
+    gamma: float,
+    passes: int,
+) -> bool:
+    """Sweep V(s) = max_a E[r + γ · V(s')] in place, to and fro. Return whether it has settled."""
+    for sweep in range(passes):
+        settled = True
+        for i in range(len(V)):
+            s, top, size = i if sweep % 2 else len(V) - 1 - i, -np.inf, 0.0
+            for a in range(reward.shape[1]):
+                ahead = 0.0
+                for k in range(onward.shape[2]):
+                    ahead += onward[s, a, k] * V[next_state[s, a, k]]
+                if allowed[s, a] and reward[s, a] + gamma * ahead > top:
+                    top, size = reward[s, a] + gamma * ahead, abs(reward[s, a]) + abs(ahead)
+            settled &= abs(top - V[s]) <= 1e-14 * size
+            V[s] = top
+        if settled:
+            return True
+    return False
+
+
+@kernel
+def _reachable(onward: Floats, next_state: Ints, start: Floats, policy: NDArray[np.uint16]) -> Ints:
+    """The states that the policy can reach from the start, the farthest first."""
+    found, order, count, done = np.zeros(len(start), np.bool_), np.empty(len(start), np.int64), 0, 0
+    for s in range(len(start)):
+        if start[s]:
+            found[s], order[count], count = True, s, count + 1
+    while done < count:
+        s, done = order[done], done + 1
+        for k in range(onward.shape[2]):
+            after = next_state[s, policy[s], k]
+            if onward[s, policy[s], k] and not found[after]:
+                found[after], order[count], count = True, after, count + 1
+    return order[:count][::-1]
+
+
+@kernel
+def _evaluate(
+    onward: Floats,
+    next_state: Ints,
+    reward: Floats,
+    start: Floats,
+    policy: NDArray[np.uint16],
+    V: Floats,
+    gamma: float,
+    passes: int,
+    tolerance: float,
+) -> float:
+    """Sweep V(s) = E[r + γ · V(s')] in place, under the policy. Return the value of the start."""
+    states, value = _reachable(onward, next_state, start, policy), 0.0
+    for _ in range(passes):
+        change = value = size = 0.0
+        for s in states:
+            a, ahead = policy[s], 0.0
+            for k in range(onward.shape[2]):
+                ahead += onward[s, a, k] * V[next_state[s, a, k]]
+            new = reward[s, a] + gamma * ahead
+            change, size = max(change, abs(new - V[s])), size + start[s] * abs(new)
+            V[s], value = new, value + start[s] * new
+        if change <= tolerance * size:
+            break
+    return value
+
+
+@kernel
+def _expected_return(
+    onward: Floats, next_state: Ints, reward: Floats, start: Floats, policy: NDArray[np.uint16], horizon: int
+) -> float:
+    """Carry the chance of being in each state forward, a step at a time."""
+    chance, following, total = start.copy(), np.zeros(len(start)), 0.0
+    for _ in range(horizon):
+        alive = 0.0
+        for s in range(len(start)):
+            if chance[s] > 1e-30:
+                alive, total = alive + chance[s], total + chance[s] * reward[s, policy[s]]
+                for k in range(onward.shape[2]):
+                    following[next_state[s, policy[s], k]] += chance[s] * onward[s, policy[s], k]
+            chance[s] = 0.0
+        if alive < 1e-15:
+            break
+        chance, following = following, chance
+    return total

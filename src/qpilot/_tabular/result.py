@@ -1,0 +1,181 @@
+"""What `learn` returns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qpilot._result import Result
+from qpilot._tabular import exact
+from qpilot._tabular.coding import Coding, Integers, Product, state_of
+from qpilot._tabular.curves import Curves
+from qpilot._tabular.learner import Learner
+from qpilot._tabular.mailbox import checked_mask
+from qpilot._tabular.settings import Settings
+from qpilot._tabular.task import Task
+from qpilot._types import Floats, Ints
+
+
+@dataclass(eq=False)
+class Bookmark:
+    """Where one seed left an environment: enough to play its last episode again."""
+
+    seed: int
+    random_state: dict[str, Any] | None = None  # the environment's, as the episode began
+    actions: Any = ()  # those taken since, and then the one chosen next
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"actions": np.array(self.actions, np.uint16)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TrainResult(Result):
+    """The tables that were learned, how good they are, and all that a resumed run needs."""
+
+    kind: ClassVar[str] = "train"
+
+    name: str
+    learners: list[Learner]
+    observations: Coding
+    actions: Integers | Product
+    task: Task | None  # the transitions, where they are known
+    gamma: float  # the discount at which the policies are judged
+    bookmarks: list[Bookmark] | None = None  # None if the compiled simulator served
+    played_returns: Floats | None = None  # each seed's mean over fresh episodes of env.step
+    interrupted: bool = False
+
+    @property
+    def settings(self) -> Settings:
+        return self.learners[0].settings
+
+    @property
+    def steps(self) -> int:
+        return self.learners[0].steps
+
+    @property
+    def compiled(self) -> bool:
+        """Whether the compiled simulator stood in for env.step."""
+        return self.bookmarks is None
+
+    @cached_property
+    def Q(self) -> Floats:
+        """The first seed's table, (states, actions)."""
+        return self.learners[0].Q
+
+    @cached_property
+    def policy(self) -> Ints:
+        """The first seed's greedy action for each state, as a column of Q."""
+        return self.learners[0].policy
+
+    @property
+    def visits(self) -> Ints:
+        """How often the first seed took each action in each state."""
+        return self.learners[0].table.visits.copy()
+
+    @cached_property
+    def tables(self) -> Floats:
+        """Every seed's table, (seeds, states, actions)."""
+        return np.array([learner.Q for learner in self._abreast])
+
+    @cached_property
+    def policies(self) -> Ints:
+        """Every seed's policy, (seeds, states)."""
+        return np.array([learner.policy for learner in self._abreast])
+
+    @cached_property
+    def returns(self) -> Floats:
+        """Each seed's mean undiscounted return on fresh episodes, acting greedily."""
+        if self.played_returns is None and self.task:
+            return np.array([exact.expected_return(self.task, policy) for policy in self.policies])
+        return np.asarray(self.played_returns)[: len(self._abreast)]
+
+    @property
+    def mean_return(self) -> float:
+        return float(self.returns.mean())
+
+    @cached_property
+    def curves(self) -> Curves:
+        return Curves(self._abreast, self.task, self.gamma)
+
+    @property
+    def steps_to_optimal(self) -> int | None:
+        """The step from which the median seed's greedy policy stays within 1% of the optimum."""
+        steps = np.sort(self.curves.steps_to_optimal)[len(self._abreast) // 2]
+        return int(steps) if np.isfinite(steps) else None
+
+    @property
+    def _abreast(self) -> list[Learner]:
+        """The seeds that have come as far as the first: all, unless the run was interrupted."""
+        steps = self.steps
+        return [learner for learner in self.learners if learner.steps == steps]
+
+    def state(self, observation: Any) -> int:
+        """The row of Q that stands for an observation."""
+        return state_of(self.observations, observation)
+
+    def act(self, observation: Any, mask: ArrayLike | None = None) -> Any:
+        """The first seed's greedy action, in the environment's own terms."""
+        state = self.state(observation)
+        if mask is None:
+            return self.actions.value(int(self.policy[state]))
+        allowed = checked_mask(mask, self.actions.size)
+        return self.actions.value(int(np.where(allowed, self.Q[state], -np.inf).argmax()))
+
+    def curve(self) -> tuple[str, str, Ints, Floats]:
+        """The mean learning curve: the labels of x and y, and then x and y."""
+        curves = self.curves
+        if curves.values is not None:
+            return "steps", "start value of the greedy policy", curves.steps, curves.values.mean(0)
+        returns = np.ma.masked_invalid(curves.returns).mean(0).filled(np.nan)
+        return "steps", "return while learning", curves.steps, returns
+
+    def save_curves(self, path: str | PathLike[str]) -> None:
+        """Write every seed's learning curve as CSV."""
+        from qpilot._io.csv_out import write_csv
+
+        write_csv(path, *self.curves.table())
+
+    def summary(self) -> dict[str, Any]:
+        curves = self.curves
+        judged = curves.values is not None
+        return {
+            "policy": self.policy,
+            "mean_return": self.mean_return,
+            "steps": self.steps,
+            "steps_to_optimal": self.steps_to_optimal,
+            "seeds": len(self._abreast),
+            "seeds_optimal": int(np.isfinite(curves.steps_to_optimal).sum()) if judged else None,
+            "start_value": None if curves.values is None else float(curves.values[:, -1].mean()),
+            "optimal_start_value": curves.optimum,
+            "compiled": self.compiled,
+            "settings": {
+                name: value if isinstance(value, int | float | str) else repr(value)
+                for name, value in self.settings.in_use().items()
+            },
+        }
+
+    def __str__(self) -> str:
+        figures = self.summary()
+        seeds, (states, actions) = figures["seeds"], self.Q.shape
+        lines = {"mean return": f"{self.mean_return:.4g}, acting greedily on fresh episodes"}
+        if self.curves.optimum is not None:
+            value, reached = figures["start_value"], self.steps_to_optimal
+            lines["start value"] = (
+                f"{value:.4g} at γ = {self.gamma:g}; the optimum is {self.curves.optimum:.4g}"
+            )
+            lines["within 1%"] = "not yet; try more steps" if reached is None else f"from step {reached:,}"
+            if seeds > 1:
+                lines["within 1%"] += f" (the median; {figures['seeds_optimal']} of {seeds} seeds got there)"
+        lines["settings"] = ", ".join(f"{name}={value}" for name, value in figures["settings"].items())
+        route = "the compiled simulator" if self.compiled else "env.step"
+        title = (
+            f"{self.name}: {states:,} states, {actions:,} actions; "
+            f"{f'{seeds:,} seeds of ' * (seeds > 1)}{self.steps:,} steps through {route}"
+        )
+        return "\n".join([title, *(f"  {name:<13}{text}" for name, text in lines.items())])

@@ -1,0 +1,78 @@
+"""Run learners in short rounds, so that progress shows and Ctrl-C finds them between two steps."""
+
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+from qpilot._tabular.learner import Learner
+from qpilot._tabular.task import Task
+
+ROUND_SECONDS = 0.1
+
+
+def in_rounds(work: Callable[[int], None], steps: int, stride: int, report: Callable[[int], object]) -> None:
+    """Call work(n) until the n add up to `steps`. The first n is `stride`, and then it follows the clock."""
+    with _deferred_interrupt() as interrupts:
+        while steps > 0 and not interrupts:
+            stride, began = min(stride, steps), time.perf_counter()
+            work(stride)
+            report(stride)
+            steps -= stride
+            stride = int(stride * min(8, ROUND_SECONDS / (time.perf_counter() - began + 1e-9))) or 1
+
+
+def simulate_all(
+    learners: list[Learner], task: Task, until: int, threads: int | None, report: Callable[[int], object]
+) -> None:
+    """Bring every seed to `until` steps, abreast. Each has its own arrays, so threads change nothing."""
+    threads = min(threads or _cores(), len(learners))
+    share = -(-len(learners) // threads)
+    teams = [learners[first : first + share] for first in range(0, len(learners), share)]
+    made = min(learner.steps for learner in learners)
+
+    def run_team(team: list[Learner]) -> None:
+        for learner in team:
+            learner.simulate(task, made - learner.steps)
+
+    def run_round(steps: int) -> None:
+        nonlocal made
+        made += steps
+        others = [pool.submit(run_team, team) for team in teams[1:]]
+        run_team(teams[0])
+        for other in others:
+            other.result()
+
+    with ThreadPoolExecutor(threads) as pool:
+        in_rounds(
+            run_round, until - made, max(1, 2**15 // share), lambda steps: report(steps * len(learners))
+        )
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextmanager
+def _deferred_interrupt() -> Iterator[list[int]]:
+    """Hold a first Ctrl-C back until the block ends. A second one acts at once."""
+    interrupts: list[int] = []
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield interrupts
+        return
+
+    def hold(number: int, frame: object) -> None:
+        interrupts.append(number)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield interrupts
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if interrupts:
+        raise KeyboardInterrupt

@@ -2,6 +2,7 @@
 
 import dataclasses
 import difflib
+import json
 import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from qpilot._study.runner import Runner
 MAX_BYTES = 10**7
 MAX_RUNS = 10**7
 _KEYS = ("command", "seeds", "first_seed", "fixed", "vary", "compare", "measure")
-_WRITTEN_BY_ONE_RUN = {"out", "report", "csv", "curve", "checkpoint"}
+_WRITTEN_BY_ONE_RUN = {"out", "report", "csv", "curves", "policy"}
 _CHECKED_SINGLY = 200  # settings
 
 
@@ -75,8 +76,11 @@ class _OptionReader:
         if not isinstance(values, list) or not values:
             raise InputError(f"{name} needs a list of values, such as [1, 2]. One value goes under [fixed]")
         name = _plain(name)
+        grouped = name not in self._fields or self._fields[name].metadata["metavar"] != "JSON"
         levels = tuple(
-            self._grouped(name, value) if isinstance(value, dict) else self.level(_text(value), {name: value})
+            self._grouped(name, value)
+            if grouped and isinstance(value, dict)
+            else self.level(_text(value), {name: value})
             for value in values
         )
         seen = set()
@@ -122,7 +126,10 @@ class _OptionReader:
         return self._single(field, kind, _text(value))
 
     def _single(self, field: str, kind: Any, text: str) -> Any:
-        if (kind is Path or field in self.inputs) and (file := find_input(text, self._folder, kind)):
+        may_be_file = field in self.inputs or "FILE" in (
+            self._fields[_plain(field)].metadata["metavar"] or ""
+        )
+        if (kind is Path or may_be_file) and (file := find_input(text, self._folder, kind)):
             return file
         if kind is Path:
             raise InputError(f"there is no file {text!r}, beside the study file or in the working folder")
@@ -198,7 +205,7 @@ def _plain(name: str) -> str:
 def _text(value: Any) -> str:
     """A TOML value as it would be typed on the command line."""
     if isinstance(value, dict):
-        raise InputError("a value is needed, not a table")
+        return json.dumps(value, default=str)
     if isinstance(value, list):
         return ",".join(map(_text, value))
     return str(value).lower() if isinstance(value, bool) else str(value)

@@ -35,8 +35,9 @@ def never_converged(outcome: Outcome) -> str:
     """Why a run that ended is no success, or else nothing."""
     if outcome.status == "doubtful":
         return outcome.cause
-    missing = outcome.figures.get("steps_to_optimal", 0) is None
-    return "The policy did not stay within 1% of a known optimum." if missing else ""
+    judged = outcome.figures.get("optimal_start_value") is not None
+    missed = judged and outcome.figures["steps_to_optimal"] is None
+    return "The greedy policy did not stay within 1% of the optimum." if missed else ""
 
 
 class Findings:

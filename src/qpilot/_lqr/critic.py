@@ -12,6 +12,7 @@ The critic finds the P for which [I; −K]'H[I; −K] = 0, and the actor takes K
 Functions that take a `Problem` also take a stack of them, along leading axes.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -20,7 +21,7 @@ from qpilot._errors import NotLearned
 from qpilot._types import Floats
 
 _MAX_ROUNDS = 150
-_MAX_DOUBLINGS = 64
+MAX_DOUBLINGS = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,20 @@ class Problem:
         shift = rate * np.eye(*self.AB.shape[-2:])
         return replace(self, AB=(self.AB - shift) / (1 + self.h * rate))
 
+    @staticmethod
+    def sum_for_ever(D: Floats, P: Floats) -> Floats:
+        """Σ F'ᵏ P Fᵏ, doubling the horizon each time. D = F − I keeps the digits of slow modes."""
+        identity = np.eye(D.shape[-1])
+        with np.errstate(over="ignore", invalid="ignore"):
+            for _ in range(MAX_DOUBLINGS):
+                F = identity + D
+                remaining = np.abs(F * F.mT).sum(axis=(-2, -1), keepdims=True)  # a size of F, free of units
+                P = P + F.mT @ P @ F
+                if not ((remaining > 1e-18) & (remaining < 1e100)).any():
+                    break
+                D = D + F @ D
+            return np.where(remaining <= 1e-18, (P + P.mT) / 2, np.inf)
+
 
 @dataclass(frozen=True, eq=False)
 class Policy:
@@ -61,25 +76,15 @@ class Policy:
 
 def cost_matrix(problem: Problem, K: Floats) -> Floats:
     """The critic: the P for which x'Px is the cost of K from x. It is infinite where K is unstable."""
-    A, h, identity = problem.closed_loop(K), problem.h, np.eye(problem.n)
-    z = np.concatenate([np.broadcast_to(identity, (*K.shape[:-2], *identity.shape)), -K], axis=-2)
-    rate = z.mT @ problem.C @ z
+    A, h, n = problem.closed_loop(K), problem.h, problem.n
+    Cz = problem.C[..., :n] - problem.C[..., n:] @ K
+    rate = Cz[..., :n, :] - K.mT @ Cz[..., n:, :]  # [I; −K]'C[I; −K]
     if h == 0:  # The midpoint rule, with any step, has exactly the same P.
         h = 1 / max(np.sqrt(np.abs(A * A.mT).sum(axis=(-2, -1)).mean()), 1e-100)
-        midpoint = np.linalg.inv(identity - h / 2 * A)
+        midpoint = np.linalg.inv(np.eye(n) - h / 2 * A)
         A, rate = A @ midpoint, midpoint.mT @ rate @ midpoint
 
-    # P = Σ F'ᵏ (h·rate) Fᵏ, doubling the horizon each time. D = F − I keeps the digits of slow modes.
-    D, P = h * A, h * rate
-    with np.errstate(over="ignore", invalid="ignore"):
-        for _ in range(_MAX_DOUBLINGS):
-            F = identity + D
-            remaining = np.abs(F * F.mT).sum(axis=(-2, -1), keepdims=True)  # a size of F, free of units
-            P = P + F.mT @ P @ F
-            if not ((remaining > 1e-18) & (remaining < 1e100)).any():
-                break
-            D = D + F @ D
-        return np.where(remaining <= 1e-18, (P + P.mT) / 2, np.inf)
+    return problem.sum_for_ever(h * A, h * rate)
 
 
 def improve(problem: Problem, P: Floats) -> Policy:
@@ -98,7 +103,7 @@ def learn_policy(problem: Problem, rate: float) -> list[Policy]:
     `rate` is a typical speed of the plant, in 1/s, and only sets the first discount.
     """
     try:
-        rounds = _stabilise(problem, rate)
+        rounds = list(stabilising_rounds(problem, rate))
         return rounds + converge(problem, rounds[-1].K)
     except np.linalg.LinAlgError:
         raise _cannot_be_stabilised() from None
@@ -106,28 +111,31 @@ def learn_policy(problem: Problem, rate: float) -> list[Policy]:
 
 def converge(problem: Problem, K: Floats, tolerance: float = 1e-13) -> list[Policy]:
     """Each round of policy iteration from a stabilising K, until the cost stops falling."""
-    rounds: list[Policy] = []
+    if rounds := list(improving_rounds(problem, K, tolerance)):
+        return rounds
+    raise _cannot_be_stabilised()
+
+
+def improving_rounds(problem: Problem, K: Floats, tolerance: float) -> Iterator[Policy]:
+    """The rounds of `converge`, one at a time. There are none if K is unstable."""
     before: Floats | None = None
     for _ in range(_MAX_ROUNDS):
         P = cost_matrix(problem, K)
         if not np.isfinite(P).all():
-            break
-        rounds.append(improve(problem, P))
-        K, values = rounds[-1].K, np.diagonal(P, axis1=-2, axis2=-1)
+            return
+        yield (policy := improve(problem, P))
+        K, values = policy.K, np.diagonal(P, axis1=-2, axis2=-1)
         if before is not None:
             fall = (before - values) / np.maximum(np.abs(before), 1e-300)
             if (fall.mean(axis=-1) <= tolerance).all():
-                break
+                return
         before = values
-    if not rounds:
-        raise _cannot_be_stabilised()
-    return rounds
 
 
-def _stabilise(problem: Problem, rate: float) -> list[Policy]:
+def stabilising_rounds(problem: Problem, rate: float) -> Iterator[Policy]:
     """The variable discount: it starts high enough to make K = 0 admissible, and falls as K improves."""
     n, size = problem.AB.shape
-    K, rounds = np.zeros((size - n, n)), []
+    K = np.zeros((size - n, n))
     growth = problem.growth(K)
     discount = max(2 * growth, 0) + rate
     urge = 0.0  # extra weight on the states, for when Q does not see an unstable mode
@@ -137,11 +145,11 @@ def _stabilise(problem: Problem, rate: float) -> list[Policy]:
         P = cost_matrix(relaxed, K)
         if not np.isfinite(P).all():
             break
-        rounds.append(improve(relaxed, P))
-        K = rounds[-1].K
+        yield (policy := improve(relaxed, P))
+        K = policy.K
         before, growth = growth, problem.growth(K)
         if discount + growth < 0:
-            return rounds
+            return
         if (
             growth > -1e-12 * rate
             and discount < rate + 1.1 * growth

@@ -13,6 +13,10 @@ from qpilot._lqr.cost import Cost
 from qpilot._lqr.critic import Problem
 from qpilot._types import Floats
 
+_NODES, _WEIGHTS = np.polynomial.legendre.leggauss(5)
+# sᵏ / k!, the series of exp(Ms), at each of Gauss's nodes in [0, 1] and at s = 1
+_TAYLOR = np.vander([*(_NODES + 1) / 2, 1], 16, increasing=True) / np.cumprod([1.0, *range(1, 16)])
+
 
 @dataclass(frozen=True, eq=False)
 class Model:
@@ -73,7 +77,7 @@ class Model:
 
     def sampled_problem(self, cost: Cost) -> Problem:
         """The problem of choosing a gain to hold for dt. With a twin, the cost between samples counts too."""
-        C = cost.matrix if self.twin is None else _mean_cost(_square(self.twin) * self.dt, cost.matrix)
+        C = cost.matrix if self.twin is None else mean_cost(self.twin * self.dt, cost.matrix)
         return Problem(self.steps / self.dt, C, self.dt)
 
     def twin_changes(self, changes: Floats) -> Floats:
@@ -102,7 +106,7 @@ class Model:
 
 def _square(rows: Floats) -> Floats:
     """[[A, B], [0, 0]] from [A B]."""
-    return np.pad(rows, ((0, rows.shape[1] - len(rows)), (0, 0)))
+    return np.concatenate([rows, np.zeros((rows.shape[1] - len(rows), rows.shape[1]))])
 
 
 def _balanced(function: Any, matrix: Floats) -> Floats:
@@ -112,13 +116,15 @@ def _balanced(function: Any, matrix: Floats) -> Floats:
     return result
 
 
-def _mean_cost(M: Floats, C: Floats) -> Floats:
-    """∫ exp(M's) C exp(Ms) ds over [0, 1]: Gauss's rule on a short span, which is then doubled."""
-    doublings = int(np.log2(1 + np.abs(np.linalg.eigvals(M)).max())) + 2
+def mean_cost(AB: Floats, C: Floats) -> Floats:
+    """∫ exp(M's) C exp(Ms) ds over [0, 1], M = [[A, B], [0, 0]]: Gauss's rule on a short span, doubled."""
+    doublings = int(np.log2(1 + np.abs(np.linalg.eigvals(AB[:, : len(AB)])).max())) + 2
     span = 2.0**-doublings
-    nodes, weights = np.polynomial.legendre.leggauss(5)
-    flows = np.array([_balanced(scipy.linalg.expm, M * span * s) for s in (*(nodes + 1) / 2, 1)])
-    total: Floats = span / 2 * np.tensordot(weights, flows[:-1].mT @ C @ flows[:-1], axes=1)
+    powers = np.array([np.eye(len(C)), _square(AB) * span])
+    while len(powers) < len(_TAYLOR.T):
+        powers = np.concatenate([powers, powers @ (powers[-1] @ powers[1])])
+    flows = (_TAYLOR @ powers.reshape(len(powers), -1)).reshape(-1, *C.shape)
+    total: Floats = (span / 2 * _WEIGHTS[:, None, None] * flows[:-1].mT @ C @ flows[:-1]).sum(axis=0)
     flow = flows[-1]
     for _ in range(doublings):
         total, flow = total + flow.T @ total @ flow, flow @ flow

@@ -1,4 +1,15 @@
 """Learning inside the control loop."""
 
 # Class name in a saved file -> the module of this package that defines it.
-SAVED_TYPES: dict[str, str] = {}
+SAVED_TYPES: dict[str, str] = {
+    "Event": "journal",
+    "FailedRun": "result",
+    "Journal": "journal",
+    "Laws": "settings",
+    "OnlineLQR": "agent",
+    "OnlineResult": "result",
+    "Run": "result",
+    "Settings": "settings",
+    "Truth": "result",
+    "Weights": "journal",
+}

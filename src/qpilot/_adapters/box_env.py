@@ -1,0 +1,112 @@
+"""A Gymnasium environment with Box spaces as a plant."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.spaces import Box
+
+from qpilot._errors import InputError
+from qpilot._lqr import checks
+from qpilot._lqr.online.agent import OnlineLQR
+from qpilot._types import Floats
+
+Observer = Callable[[Any], Any]
+
+# These report sines and cosines, and a linear law needs the angles.
+_OBSERVERS: dict[str, Observer] = {
+    "InvertedDoublePendulum": lambda o: [o[0], *np.arctan2(o[1:3], o[3:5]), *o[5:8]],
+    "Pendulum": lambda o: [np.arctan2(o[1], o[0]), o[2]],
+}
+
+
+def make(name: str) -> gymnasium.Env[Any, Any]:
+    try:
+        return gymnasium.make(f"qpilot.envs:{name}" if name.startswith("qpilot/") else name)
+    except (gymnasium.error.DependencyNotInstalled, ImportError) as error:
+        if "mujoco" in str(error).lower():
+            raise InputError(
+                f"{name} needs MuJoCo. In qpilot's folder, run: pip install '.[mujoco]'"
+            ) from None
+        raise InputError(f"{name} cannot be made: {error}") from None
+    except (gymnasium.error.Error, ValueError) as error:
+        raise InputError(
+            f"{name!r} is not a built-in plant (engine), a file or a Gymnasium id. Gymnasium says: {error}"
+        ) from None
+
+
+@dataclass(eq=False)
+class BoxPlant:
+    """The environment, and what has happened in it."""
+
+    env: gymnasium.Env[Any, Any]
+    observe: Observer | None
+    seed: int
+    falls: int = 0
+    episodes: int = 1
+    balanced: bool = False  # whether the latest episode to end ran out of time, rather than falling
+    age: int = 0  # of the episode, in steps
+    longest: int = 0  # of the episodes that ended in a fall
+
+    def __post_init__(self) -> None:
+        for kind, space in (("observations", self.env.observation_space), ("actions", self.env.action_space)):
+            if not isinstance(space, Box) and not (kind == "observations" and self.observe):
+                raise InputError(
+                    f"Online LQR needs {kind} in a Box, but these are in {space}. For finite states and "
+                    "actions, use `qpilot train`."
+                )
+        if (
+            self.observe is None
+            and self.env.spec
+            and self.env.observation_space is self.env.unwrapped.observation_space
+        ):
+            self.observe = _OBSERVERS.get(self.env.spec.name)
+        self.x = self._state(self.env.reset(seed=self.seed)[0])
+
+    @property
+    def u_limits(self) -> tuple[Floats, Floats]:
+        space: Any = self.env.action_space
+        return space.low.ravel().astype(float), space.high.ravel().astype(float)
+
+    @property
+    def keeps_falling(self) -> bool:
+        return self.falls > 0 and not self.balanced and self.age < 3 * self.longest
+
+    def period(self, dt: float | None) -> float:
+        own = getattr(self.env.unwrapped, "dt", None)
+        if own is None and dt is None:
+            raise InputError("The environment does not say how long a step is. Give dt.")
+        return checks.positive("dt", own if dt is None else dt)
+
+    def run(self, agent: OnlineLQR, samples: int, until_balanced: bool) -> Iterator[tuple[Floats, Floats]]:
+        """Blocks of states and inputs."""
+        space, action = self.env.action_space, None
+        states, inputs = [], []
+        for sample in range(1, samples + 1):
+            action = agent.step(self.x, action).astype(space.dtype)  # which may round it
+            states.append(self.x)
+            inputs.append(action)
+            observation, _, fell, timed_out, _ = self.env.step(action.reshape(space.shape or ()))
+            self.x = self._state(observation)
+            self.age += 1
+            if fell:
+                self.falls, self.balanced, self.longest = self.falls + 1, False, max(self.longest, self.age)
+            elif timed_out:
+                self.balanced = True
+            done = sample == samples or (until_balanced and self.balanced)
+            if done or len(states) == 1000:
+                yield np.array(states), np.array(inputs, float)
+                states, inputs = [], []
+            if done:
+                return
+            if fell or timed_out:
+                agent.step(self.x, action)  # the last step teaches as much as any other
+                agent.reset()
+                self.x, action = self._state(self.env.reset()[0]), None
+                self.episodes, self.age = self.episodes + 1, 0
+
+    def _state(self, observation: Any) -> Floats:
+        state = self.observe(observation) if self.observe else observation
+        return checks.numbers("The observed state", state, finite=False).ravel().copy()

@@ -1,0 +1,19 @@
+"""A python-control system as a plant to simulate."""
+
+from typing import Any
+
+from qpilot._errors import InputError
+from qpilot._lqr.online.plant import Plant
+
+
+def from_control(system: Any) -> Plant:
+    """Its whole state is measured, whatever its outputs are. A transfer function is first realised."""
+    system = system.to_ss() if hasattr(system, "to_ss") else system
+    if not (hasattr(system, "A") and hasattr(system, "B")):
+        raise InputError(
+            "The plant must be a built-in name, a JSON or .mat file, a linear python-control system, or a "
+            f"Gymnasium id or environment, not a {type(system).__name__}."
+        )
+    period = getattr(system, "dt", None)  # 0 or None in continuous time, and True if it is not known
+    known = period and period is not True
+    return Plant.checked(system.A, system.B, sampled=bool(period), dt=float(period) if known else None)

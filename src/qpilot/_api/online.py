@@ -1,0 +1,198 @@
+"""Run an online learner on a plant from one of the user's tools."""
+
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qpilot._adapters.control_plant import from_control
+from qpilot._errors import InputError, NotLearned
+from qpilot._io.plants import read_plant
+from qpilot._lqr import checks
+from qpilot._lqr.cost import Cost
+from qpilot._lqr.online.agent import OnlineLQR
+from qpilot._lqr.online.plant import BUILT_IN, Plant
+from qpilot._lqr.online.result import FailedRun, OnlineResult
+from qpilot._lqr.online.settings import generator, limits
+from qpilot._lqr.online.simulation import Recorder, simulate, truth
+from qpilot._progress import progress_bar
+from qpilot._types import Floats
+
+_SIMULATED_SAMPLES, _EPISODIC_SAMPLES, _MAX_SAMPLES = 2_000, 20_000, 1_000_000_000
+
+
+def run_online(
+    plant: Any,
+    Q: ArrayLike | None = None,
+    R: ArrayLike | None = None,
+    N: ArrayLike | None = None,
+    *,
+    dt: float | None = None,
+    duration: float | None = None,
+    x0: ArrayLike | None = None,
+    noise: ArrayLike | None = None,
+    disturbance: ArrayLike | None = None,
+    observe: Callable[[Any], ArrayLike] | None = None,
+    max_excess: float = 1.0,
+    **settings: Any,
+) -> OnlineResult:
+    """Put an `OnlineLQR` in the loop of a plant, and return its result, with the whole `run`.
+
+    Args:
+        plant: "engine", a JSON or .mat file, a python-control system, or a Gymnasium id or environment.
+        Q, R, N: by default the plant's own weights, or else the identity.
+        dt: by default the plant's own period, or else half of its fastest time constant.
+        duration: seconds of plant time. By default 2,000 samples; an environment runs until an episode
+            ends without a fall, or for 20,000.
+        x0: where a simulated plant starts. By default at its own x0, or else at zero.
+        noise, disturbance: standard deviations of white noise on a simulated plant's sensors and inputs.
+        observe: turns an environment's observation into the state.
+        max_excess: the largest bound on the excess cost that is accepted.
+        settings: those of `OnlineLQR`. With no limits on the inputs, `probe` defaults to 1.
+
+    Raises:
+        NotLearned: if the run does not support a gain. Its `.result` still holds the `run`.
+    """
+    checks.numbers("max_excess", max_excess, finite=False)
+    with ExitStack() as stack:
+        source = open_plant(plant, stack)
+        if isinstance(source, Plant):
+            _refuse_unused("a Gymnasium environment", observe=observe)
+            weights = (
+                source.Q if Q is None else Q,
+                source.R if R is None else R,
+                source.N if N is None else N,
+            )
+            cost = _cost(*weights, *source.B.shape)
+            result = _on_plant(source, cost, dt, duration, (x0, noise, disturbance), max_excess, settings)
+        else:
+            _refuse_unused("a simulated linear plant", x0=x0, noise=noise, disturbance=disturbance)
+            result = _on_environment(source, observe, (Q, R, N), dt, duration, max_excess, settings)
+    if result.cause or isinstance(result, FailedRun):
+        raise NotLearned(str(result.cause), result)
+    return result
+
+
+def open_plant(plant: Any, stack: ExitStack) -> Any:
+    """A `Plant`, or an environment. One that is made here is closed with the stack."""
+    if isinstance(plant, Plant) or hasattr(plant, "action_space"):
+        return plant
+    if not isinstance(plant, str | PathLike):
+        return from_control(plant)
+    if plant in BUILT_IN:
+        return BUILT_IN[str(plant)]
+    if not isinstance(plant, str) or Path(plant).suffix.lower() in (".json", ".mat") or Path(plant).is_file():
+        return read_plant(plant)
+    from qpilot._adapters.box_env import make
+
+    return stack.enter_context(make(plant))
+
+
+def _on_plant(
+    plant: Plant,
+    cost: Cost,
+    dt: float | None,
+    duration: float | None,
+    conditions: tuple[Any, Any, Any],
+    max_excess: float,
+    settings: dict[str, Any],
+) -> OnlineResult | FailedRun:
+    model = plant.model(dt, cost)
+    agent, samples = _agent(cost, model.dt, settings), _samples(duration, model.dt, _SIMULATED_SAMPLES)
+    x0, noise, disturbance = conditions
+    blocks = simulate(
+        agent,
+        model,
+        _vector("x0", plant.x0 if x0 is None else x0, model.n),
+        samples,
+        _vector("noise", noise, model.n),
+        _vector("disturbance", disturbance, model.m),
+    )
+    recorder = _record(agent, blocks, samples)
+    result, diverged = agent.conclude(max_excess), recorder.samples < samples
+    known = truth(model, agent.settings, result.run.history, plant.K_published)
+    run = replace(recorder.told(result.run, diverged=diverged), truth=known)
+    if diverged:
+        cause = f"The state diverged after {run.duration:.6g} s. {result.cause or 'Start nearer to rest.'}"
+        return replace(result, run=run, cause=cause)
+    return replace(result, run=run)
+
+
+def _on_environment(
+    env: Any,
+    observe: Callable[[Any], ArrayLike] | None,
+    weights: tuple[Any, Any, Any],
+    dt: float | None,
+    duration: float | None,
+    max_excess: float,
+    settings: dict[str, Any],
+) -> OnlineResult | FailedRun:
+    from qpilot._adapters.box_env import BoxPlant
+
+    rng = generator(settings.get("rng", 0))
+    plant = BoxPlant(env, observe, int(rng.integers(2**31)))
+    cost, dt = _cost(*weights, len(plant.x), len(plant.u_limits[0])), plant.period(dt)
+    agent = _agent(cost, dt, {"u_limits": plant.u_limits} | settings | {"rng": rng})
+    samples = _samples(duration, dt, _EPISODIC_SAMPLES)
+    recorder = _record(agent, plant.run(agent, samples, until_balanced=duration is None), samples)
+    result = agent.conclude(max_excess)
+    run = recorder.told(result.run, falls=plant.falls, episodes=plant.episodes, balanced=plant.balanced)
+    if plant.keeps_falling:
+        cause = f"The plant fell {plant.falls} times, and was still falling at the end. {result.cause or ''}"
+        return replace(result, run=run, cause=cause.strip())
+    return replace(result, run=run)
+
+
+def _record(agent: OnlineLQR, blocks: Iterable[tuple[Floats, Floats]], samples: int) -> Recorder:
+    recorder = Recorder(agent.settings)
+    with progress_bar(samples, "samples", show=samples > 100_000) as bar:
+        for x, u in blocks:
+            recorder.add(x, u)
+            bar.update(len(x))
+    return recorder
+
+
+def _cost(Q: Any, R: Any, N: Any, n: int, m: int) -> Cost:
+    return Cost.checked(1.0 if Q is None else Q, 1.0 if R is None else R, _rows("N", N, n, m), n, m)
+
+
+def _agent(cost: Cost, dt: float, settings: dict[str, Any]) -> OnlineLQR:
+    n, m = cost.N.shape
+    gains = {name: _rows(name, settings.get(name), m, n) for name in ("K0", "fallback")}
+    if (
+        settings.get("probe") is None
+        and not np.isfinite(limits("u_limits", settings.get("u_limits"), m)).all()
+    ):
+        settings = settings | {"probe": 1.0}
+    return OnlineLQR(cost.Q, cost.R, dt, N=cost.N, **settings | gains)
+
+
+def _rows(name: str, value: Any, rows: int, columns: int) -> Floats | None:
+    """A matrix, which may be given flat, row by row."""
+    if value is None:
+        return None
+    array = checks.numbers(name, value)
+    return array.reshape(rows, columns) if array.shape == (rows * columns,) else array
+
+
+def _vector(name: str, value: Any, size: int) -> Floats:
+    return checks.vector(name, 0 if value is None else value, size)
+
+
+def _samples(duration: float | None, dt: float, default: int) -> int:
+    samples = default if duration is None else checks.positive("duration", duration) / dt
+    if samples > _MAX_SAMPLES:
+        raise InputError(
+            f"{duration:g} s is {samples:.3g} periods of {dt:g} s; the limit is {_MAX_SAMPLES:,}."
+        )
+    return max(round(samples), 1)
+
+
+def _refuse_unused(purpose: str, **arguments: object) -> None:
+    if given := [name for name, value in arguments.items() if value is not None]:
+        raise InputError(f"{' and '.join(given)} can be given only for {purpose}.")

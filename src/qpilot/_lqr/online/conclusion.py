@@ -1,0 +1,160 @@
+"""From an agent's state to a result. This is the careful work that no tick has time for."""
+
+from dataclasses import fields, replace
+
+import numpy as np
+
+from qpilot._errors import NotLearned
+from qpilot._lqr import text
+from qpilot._lqr.batch import fit_runs
+from qpilot._lqr.fit import DRAWS, Fit
+from qpilot._lqr.model import Model
+from qpilot._lqr.online import memory
+from qpilot._lqr.online.gradient import Gradient
+from qpilot._lqr.online.journal import Event, Journal
+from qpilot._lqr.online.least_squares import LeastSquares
+from qpilot._lqr.online.loop import Loop
+from qpilot._lqr.online.result import NEAR_OPTIMAL, FailedRun, OnlineResult, Run, thinned
+from qpilot._lqr.online.settings import Settings
+from qpilot._lqr.result import History, LQRResult, design
+from qpilot._lqr.runs import prepare
+from qpilot._lqr.timing import Timing
+from qpilot._types import Floats
+
+_EXACT = 1e-9  # under this bound the data hold no noise, and maximum likelihood has nothing to add
+
+
+def conclude(
+    settings: Settings, loop: Loop, learner: Gradient | LeastSquares, journal: Journal, max_excess: float
+) -> OnlineResult | FailedRun:
+    """The result, which has a `cause` if it is doubtful."""
+    log = loop.recent()
+    run = _run(settings, loop, journal, log)
+    try:
+        if isinstance(learner, Gradient):
+            run = _with_last_weights(run, learner)
+            result = _judge_actor(design(_fit_log(settings, log), settings.cost, max_excess), run, settings)
+        else:
+            result = _best_design(settings, learner.memory, log, max_excess)
+    except NotLearned as refusal:
+        opening = "The gradient laws cannot be shown to have converged. " if settings.laws else ""
+        return FailedRun(run, cause=opening + str(refusal))
+    notes = tuple(_note(journal, event) for event in {event.kind: event for event in run.events}.values())
+    fit = replace(
+        result.fit, x_op=settings.setpoint, u_op=loop.inputs["holding"].copy(), notes=result.notes + notes
+    )
+    inherited = {field.name: getattr(result, field.name) for field in fields(result)}
+    return OnlineResult(**inherited | {"fit": fit, "history": run.history, "run": run})
+
+
+def _run(settings: Settings, loop: Loop, journal: Journal, log: Floats) -> Run:
+    at, W, K, bounds = map(np.array, zip(*journal.weights, strict=True))
+    ticks, _, x, u = np.split(log[thinned(len(log))], [1, 2, 2 + settings.n], axis=1)
+    return Run(
+        method="gradient" if settings.laws else "least-squares",
+        duration=int(loop.status["tick"][0]) * settings.dt,
+        t=ticks[:, 0] * settings.dt,
+        x=x,
+        u=u,
+        history=History(at, W, K),
+        bounds=bounds,
+        events=tuple(journal.events),
+        counts=dict(journal.counts),
+        figures={},
+    )
+
+
+def _note(journal: Journal, event: Event) -> str:
+    count = journal.counts[event.kind]
+    return f"{f'{count:,} times, last at' if count > 1 else 'At'} {event.time:.6g} s: {event}"
+
+
+def _best_design(settings: Settings, state: memory.Memory, log: Floats, max_excess: float) -> LQRResult:
+    """The design on the trusted account if that is exact, and otherwise on a careful fit to the log."""
+    log = log[log[:, 0] >= state.status["since"][0]]
+    account = state.accounts[memory.TRUSTED]
+    if not account["scored"]:
+        return design(_fit_log(settings, log), settings.cost, max_excess)  # which says what is missing
+    try:
+        quick = design(_fit_account(settings, state, log), settings.cost, max_excess)
+        if quick.excess_cost < _EXACT:
+            return quick
+    except NotLearned:
+        quick = None
+    try:
+        careful = design(_fit_log(settings, log), settings.cost, max_excess)
+    except NotLearned:
+        if quick is None:
+            raise
+        return quick
+    return careful
+
+
+def _fit_log(settings: Settings, log: Floats) -> Fit:
+    """What `learn_lqr` finds in the logged rows, at the period for which commands are held."""
+    log = log[log[:, 1] % settings.hold == 0]
+    ticks, ages = log[:, 0], log[:, 1]
+    starts = np.flatnonzero((np.diff(ticks) != settings.hold) | (ages[1:] == 0)) + 1
+    runs = [run[:, 2:] for run in np.split(log, starts) if np.isfinite(run).sum(axis=0).min() > 1]
+    if not runs:
+        raise NotLearned("Too few samples: no two readings follow one another. Call step for longer.")
+    x, u = [run[:, : settings.n] for run in runs], [run[:, settings.n :] for run in runs]
+    return fit_runs(prepare(settings.dt * settings.hold, x, u), np.random.default_rng(settings.seed))
+
+
+def _fit_account(settings: Settings, state: memory.Memory, log: Floats) -> Fit:
+    n, m = settings.n, settings.m
+    white = np.random.default_rng(settings.seed).standard_normal((1 + DRAWS, n, m + 1 + n))
+    white[0] = 0
+    G, offset, D = np.split(memory.plausible_laws(state, white), [m, m + 1], axis=2)
+    steps = np.concatenate([D, G], axis=2)
+    offset = offset[0, :, 0] - D[0] @ settings.setpoint - G[0] @ settings.u0
+    signals = np.ma.masked_invalid(log[:, 2:])
+    u = signals[:, n:]
+    return Fit(
+        model=Model.from_steps(np.column_stack([steps[0], offset]), settings.dt),
+        errors=steps[1:] - steps[0],
+        timing=Timing.prompt(m),
+        x_op=settings.setpoint,
+        u_op=settings.u0,
+        spread=signals.std(axis=0).filled(1.0),
+        u_range=(u.min(axis=0).filled(np.nan), u.max(axis=0).filled(np.nan)),
+        state_names=tuple(f"x{i + 1}" for i in range(n)),
+        input_names=tuple(f"u{j + 1}" for j in range(m)),
+        weakness="Run for longer, or with a larger probe.",
+    )
+
+
+def _with_last_weights(run: Run, learner: Gradient) -> Run:
+    history, arrays = run.history, learner.arrays
+    at, W, K = np.append(history.at, run.duration), [*history.W, arrays.W], [*history.K, arrays.K]
+    return replace(run, history=History(at, np.array(W), np.array(K)), bounds=np.append(run.bounds, np.inf))
+
+
+def _judge_actor(reference: LQRResult, run: Run, settings: Settings) -> LQRResult:
+    """Flat weights prove nothing, so the actor's gain is judged on the plant that its own data imply."""
+    W, K = run.history.W[-1], run.history.K[-1]
+    evaluation, cause = reference.evaluate(K), None
+    if not evaluation.excess_cost_bound < NEAR_OPTIMAL:
+        fault = (
+            f"may cost {text.percent(evaluation.excess_cost_bound)} more than the optimum"
+            if evaluation.excess_cost_bound < 1e6
+            else "may not even be stable"
+        )
+        cause = (
+            f"The gradient laws have not converged: on the plant that the data imply, their gain {fault}. "
+            "The least-squares method does not share this fault."
+        )
+    z, model = np.vstack([np.eye(settings.n), -K]), reference.model
+    loop = model.F - model.G @ K if model.twin is None else model.twin @ z
+    return replace(
+        reference,
+        K=None if model.twin is None else K,
+        K_sampled=K,
+        P=z.T @ W @ z,
+        W=W,
+        poles=np.sort(np.linalg.eigvals(loop).astype(complex)),
+        excess_cost=evaluation.excess_cost_bound,
+        fit=replace(reference.fit, timing=Timing.prompt(settings.m)),
+        cause=cause or reference.fit.flaw,
+    )

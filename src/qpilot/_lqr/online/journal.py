@@ -1,0 +1,64 @@
+"""What happened while an agent learned, in bounded memory."""
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from qpilot._types import Floats
+
+MAX_ENTRIES = 512
+
+EventKind = Literal["gain", "change", "missing", "fallback", "resumed", "reset", "diverged", "frozen"]
+_TEXTS: dict[EventKind, str] = {
+    "gain": "A first learned gain took over.",
+    "change": "The plant changed, and is being learned again.",
+    "missing": "A reading was missing, and a forecast stood in for it.",
+    "fallback": "The state neared its limits: the probe stopped, and the fallback gain took over.",
+    "resumed": "The state was back inside its limits: learning resumed, with a smaller probe.",
+    "reset": "A new episode began.",
+    "diverged": "The weights diverged, and learning stopped.",
+    "frozen": "Probing and learning were stopped.",
+}
+
+
+class Event(NamedTuple):
+    time: float  # seconds of plant time
+    kind: EventKind
+
+    def __str__(self) -> str:
+        return _TEXTS[self.kind]
+
+
+class Weights(NamedTuple):
+    time: float
+    W: Floats
+    K: Floats
+    bound: float
+
+
+@dataclass(eq=False)
+class Journal:
+    weights: list[Weights]
+    events: list[Event] = field(default_factory=list)
+    counts: dict[str, int] = field(default_factory=dict)
+    spacing: float = 0.0  # the least time between entries of `weights`, but for the last
+
+    def note(self, time: float, kind: EventKind) -> None:
+        """Count the event. Of each kind, the first few and the latest are kept."""
+        self.counts[kind] = self.counts.get(kind, 0) + 1
+        self.events.append(Event(time, kind))
+        if len(self.events) > MAX_ENTRIES:
+            kinds = [event.kind for event in self.events]
+            commonest = max(_TEXTS, key=kinds.count)
+            surplus = {i for i, each in enumerate(kinds) if each == commonest}
+            surplus = set(sorted(surplus)[10 : len(surplus) // 2])
+            self.events = [event for i, event in enumerate(self.events) if i not in surplus]
+
+    def record(self, weights: Weights) -> None:
+        """Add to the history, which is thinned to half whenever it is full."""
+        history = self.weights
+        if len(history) > 1 and history[-1].time - history[-2].time < self.spacing:
+            history.pop()
+        history.append(weights)
+        if len(history) > MAX_ENTRIES:
+            del history[1:-1:2]
+            self.spacing = weights.time / MAX_ENTRIES

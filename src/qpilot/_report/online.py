@@ -1,0 +1,86 @@
+"""The page of an online run, and the paper's three figures."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from qpilot._lqr import text
+from qpilot._lqr.online.result import FailedRun, OnlineResult, Run
+from qpilot._report.page import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, Page
+from qpilot._types import Floats
+
+TITLE = "A gain learned online"
+
+_MAX_LEGEND = 10
+_EVENT_COLOURS = {"gain": GREEN, "change": RED, "diverged": RED, "fallback": ORANGE, "missing": PURPLE}
+
+
+def paper_figures(result: OnlineResult | FailedRun, states: Axes, critic: Axes, actor: Axes) -> None:
+    """The states, the critic's weight error and the actor's, for a run on a simulated plant."""
+    run = result.run
+    _signals(states, run.t, run.x, "x", "States")
+    titles = ("Critic's error, ‖W − W*‖ / ‖W*‖", "Actor's error, ‖K − K*‖ / ‖K*‖")
+    for axes, errors, title in zip((critic, actor), run.weight_errors(), titles, strict=True):
+        _path(axes, run, np.maximum(errors, 1e-16), color=BLUE)
+        axes.set(
+            title=title,
+            yscale="log",
+            ylim=(min(0.05, max(errors.min(), 1e-16) / 3), 3 * max(errors.max(), 1)),
+        )
+    for axes in (states, critic, actor):
+        axes.set(xlabel="plant time (s)")
+
+
+def draw(result: OnlineResult | FailedRun, figure: Figure) -> None:
+    run = result.run
+    (states, inputs), (gain, bound) = figure.subplots(2, 2, sharex=True)
+    _signals(states, run.t, run.x, "x", "States")
+    _signals(inputs, run.t, run.u, "u", "Inputs")
+    _path(gain, run, run.history.K.reshape(len(run.bounds), -1))
+    gain.set(title="Entries of the gain", xlabel="plant time (s)")
+    curves = {"running bound": run.bounds} | ({"true": run.truth.excess} if run.truth else {})
+    for name, values in curves.items():
+        if np.isfinite(values).any():
+            _path(bound, run, np.maximum(values, 1e-16), label=name)
+    bound.set(title="Excess cost of the gain in use", xlabel="plant time (s)", yscale="log")
+    if bound.lines:
+        bound.legend()
+    for axes in (states, inputs, gain, bound):
+        for kind in run.counts:
+            times = [event.time for event in run.events if event.kind == kind]
+            colour, across = _EVENT_COLOURS.get(kind, GREY), axes.get_xaxis_transform()
+            axes.vlines(times, 0, 1, colour, ":", linewidth=1, transform=across, label=kind)
+    if run.events:
+        figure.legend(handles=list(gain.collections), loc="outside lower center", ncols=8, title="Events")
+
+
+def fill(result: OnlineResult | FailedRun, page: Page) -> None:
+    run = result.run
+    if isinstance(result, OnlineResult) and not result.cause:
+        page.verdict(text.verdict(result), good=True)
+    page.preformatted(str(result))
+    page.heading("The run")
+    with page.figure("Dotted lines mark the events that are listed below.", height=6.5) as figure:
+        draw(result, figure)
+    if run.truth:
+        page.heading("Against the true plant")
+        with page.figure("The learner never sees the plant; only the simulator knows the optimum.") as figure:
+            paper_figures(result, *figure.subplots(1, 3))
+    page.heading("Events")
+    page.table(["Event", "Time (s)"], ((str(event), event.time) for event in run.events))
+    if (total := sum(run.counts.values())) > len(run.events) or not total:
+        page.paragraph(f"There were {total:,} events in all.")
+
+
+def _signals(axes: Axes, t: Floats, values: Floats, symbol: str, title: str) -> None:
+    for i, signal in enumerate(values.T, 1):
+        axes.plot(t, signal, linewidth=0.9, label=f"{symbol}{i}", rasterized=values.size > 10_000)
+    axes.set(title=title)
+    if values.shape[1] <= _MAX_LEGEND:
+        axes.legend(ncols=3, fontsize="small", columnspacing=1, handlelength=1.2)
+
+
+def _path(axes: Axes, run: Run, values: Floats, **style: str) -> None:
+    """Entries of the history, each of which holds until the next."""
+    at, held = np.append(run.history.at, run.duration), np.concatenate([values, values[-1:]])
+    axes.plot(at, held, drawstyle="steps-post", **style)  # type: ignore[arg-type]

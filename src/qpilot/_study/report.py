@@ -111,7 +111,8 @@ def _add_measure(page: Page, findings: Findings, name: str) -> None:
 def _row(findings: Findings, finding: Finding, name: str) -> list[object]:
     mean, difference = finding.means[name], finding.differences.get(name)
     labels = [level.label for level in findings.plan.levels(finding.setting)]
-    return [*labels, mean, mean.size, *([difference, difference.size] if difference else ["", ""])]
+    cells = [mean, mean.size, *([difference, difference.size] if difference else ["", ""])]
+    return [*labels, *(str(cell).replace(" ", "\N{NO-BREAK SPACE}") for cell in cells)]
 
 
 def _draw_intervals(axes: Axes, estimates: Sequence[Estimate | None], title: str) -> None:

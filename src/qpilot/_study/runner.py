@@ -11,6 +11,7 @@ from qpilot._study.plan import Plan
 
 CURVE_SEEDS = 200  # learning curves are kept for seeds below this, counted from the first
 CURVE_POINTS = 100
+_QUIET = {"progress": False, "threads": 1}  # the study shows the progress and shares out the cores
 
 
 class Curve(NamedTuple):
@@ -35,10 +36,11 @@ class Runner:
 
     def __init__(self, plan: Plan, store: Path | None = None) -> None:
         self._plan, self._store, self._job = plan, store, job(plan.command)
+        self._quiet = {name: value for name, value in _QUIET.items() if hasattr(self._job.Options, name)}
 
     def options(self, setting: int, seed: int) -> Any:
         values = {name: located(value, self._store) for name, value in self._plan.options(setting).items()}
-        return self._job.Options(**values, seed=seed)
+        return self._job.Options(**self._quiet | values, seed=seed)
 
     def __call__(self, run: int) -> Outcome:
         setting, seed = self._plan.split(run)
@@ -48,6 +50,8 @@ class Runner:
                 cause = result.cause
             except NotLearned as refusal:
                 result, cause = refusal.result, str(refusal)
+            if getattr(result, "interrupted", False):
+                return failure("The run was interrupted.")
             curve = _curve(result) if seed - self._plan.seeds[0] < CURVE_SEEDS else None
             figures = _figures(result.summary()) if result else {}
             return Outcome("doubtful" if cause else "ok", self._portable(cause or ""), figures, curve)

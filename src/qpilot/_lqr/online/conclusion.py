@@ -9,19 +9,17 @@ from qpilot._lqr import text
 from qpilot._lqr.batch import fit_runs
 from qpilot._lqr.fit import DRAWS, Fit
 from qpilot._lqr.model import Model
-from qpilot._lqr.online import memory
 from qpilot._lqr.online.gradient import Gradient
 from qpilot._lqr.online.journal import Event, Journal
-from qpilot._lqr.online.least_squares import LeastSquares
+from qpilot._lqr.online.least_squares import EXACT, LeastSquares
 from qpilot._lqr.online.loop import Loop
+from qpilot._lqr.online.memory import TRUSTED
 from qpilot._lqr.online.result import NEAR_OPTIMAL, FailedRun, OnlineResult, Run, thinned
 from qpilot._lqr.online.settings import Settings
 from qpilot._lqr.result import History, LQRResult, design
 from qpilot._lqr.runs import prepare
 from qpilot._lqr.timing import Timing
 from qpilot._types import Floats
-
-_EXACT = 1e-9  # under this bound the data hold no noise, and maximum likelihood has nothing to add
 
 
 def conclude(
@@ -35,7 +33,7 @@ def conclude(
             run = _with_last_weights(run, learner)
             result = _judge_actor(design(_fit_log(settings, log), settings.cost, max_excess), run, settings)
         else:
-            result = _best_design(settings, learner.memory, log, max_excess)
+            result = _best_design(settings, learner, log, max_excess)
     except NotLearned as refusal:
         opening = "The gradient laws cannot be shown to have converged. " if settings.laws else ""
         return FailedRun(run, cause=opening + str(refusal))
@@ -69,15 +67,15 @@ def _note(journal: Journal, event: Event) -> str:
     return f"{f'{count:,} times, last at' if count > 1 else 'At'} {event.time:.6g} s: {event}"
 
 
-def _best_design(settings: Settings, state: memory.Memory, log: Floats, max_excess: float) -> LQRResult:
+def _best_design(settings: Settings, learner: LeastSquares, log: Floats, max_excess: float) -> LQRResult:
     """The design on the trusted account if that is exact, and otherwise on a careful fit to the log."""
-    log = log[log[:, 0] >= state.status["since"][0]]
-    account = state.accounts[memory.TRUSTED]
+    log = log[log[:, 0] >= learner.arrays.status["since"][0]]
+    account = learner.arrays.accounts[TRUSTED]
     if not account["scored"]:
         return design(_fit_log(settings, log), settings.cost, max_excess)  # which says what is missing
     try:
-        quick = design(_fit_account(settings, state, log), settings.cost, max_excess)
-        if quick.excess_cost < _EXACT:
+        quick = design(_fit_account(settings, learner, log), settings.cost, max_excess)
+        if quick.excess_cost < EXACT:
             return quick
     except NotLearned:
         quick = None
@@ -102,11 +100,9 @@ def _fit_log(settings: Settings, log: Floats) -> Fit:
     return fit_runs(prepare(settings.dt * settings.hold, x, u), np.random.default_rng(settings.seed))
 
 
-def _fit_account(settings: Settings, state: memory.Memory, log: Floats) -> Fit:
+def _fit_account(settings: Settings, learner: LeastSquares, log: Floats) -> Fit:
     n, m = settings.n, settings.m
-    white = np.random.default_rng(settings.seed).standard_normal((1 + DRAWS, n, m + 1 + n))
-    white[0] = 0
-    G, offset, D = np.split(memory.plausible_laws(state, white), [m, m + 1], axis=2)
+    G, offset, D = np.split(learner.plausible_laws(learner.white(DRAWS)), [m, m + 1], axis=2)
     steps = np.concatenate([D, G], axis=2)
     offset = offset[0, :, 0] - D[0] @ settings.setpoint - G[0] @ settings.u0
     signals = np.ma.masked_invalid(log[:, 2:])

@@ -13,7 +13,7 @@ FOLLOWS = 1  # the next sample will follow from this one, under an input that st
 PROBE_SPENT, WENT_BLIND, FELL_BACK, RESUMED = 2, 4, 8, 16
 
 PROBE_BLOCK = 256
-SOFT_START = 0.1
+SOFT_START = 0.4
 HUGE = 1e100  # a reading beyond this counts as missing
 _LOG_ROWS, _LOG_CELLS = 200_000, 2_000_000
 _PATIENCE = 50  # samples
@@ -99,7 +99,7 @@ def command(loop: Loop) -> int:
     status = loop.status[0]
     _note_input(loop)
     news = _read_state(loop) | _guard(loop)
-    status.level = min(max(status.wanted, 0.99 * status.level), 1.02 * status.level, status.ceiling)
+    status.level = min(max(status.wanted, 0.99 * status.level), 1.03 * status.level, status.ceiling)
     level = 0.0 if status.blind > _PATIENCE or status.fallen_back else status.level
     K = loop.fallback if status.fallen_back else loop.K
     for j in range(len(loop.u)):

@@ -9,9 +9,9 @@ import numpy as np
 from qpilot._errors import NotLearned
 from qpilot._jit import inline, kernel
 from qpilot._lqr import critic
-from qpilot._lqr.cost import Cost
 from qpilot._lqr.critic import MAX_DOUBLINGS, Policy, Problem
 from qpilot._lqr.model import mean_cost
+from qpilot._lqr.online.settings import Settings
 from qpilot._types import Floats
 
 DRAWS = 12
@@ -26,46 +26,54 @@ Slices = Generator[int, None, Outcome]  # each yields the number of slices that 
 @dataclass(frozen=True, eq=False)
 class Proposal:
     policy: Policy
-    bound: float  # the worst excess cost over the plausible plants
-    supported: bool  # whether it should take over from the gain in use
     shift: Floats  # the holding input, less u0
+    bound: float  # the worst excess cost over the plausible plants
+    new_fails: float  # the share of those plants on which the new gain is unstable ...
+    old_fails: float  # ... and the gain in use
+    can_retreat: bool  # whether K0 is stable on the fitted plant
 
 
-def propose(laws: Floats, K: Floats, cost: Cost, dt: float) -> Slices[Proposal | None]:
+def propose(laws: Floats, K: Floats, settings: Settings) -> Slices[Proposal | None]:
     """The best gain for `laws[0]`, judged against K on the other laws. Each maps [u; 1; x] to Δx."""
-    m = len(K)
-    steps = np.concatenate([laws[..., m + 1 :], laws[..., :m]], axis=-1)
-    kind = _CompiledProblem if laws.shape[1] <= _MAX_COMPILED else Problem
+    cost, dt, m = settings.cost, settings.dt, settings.m
+    AB = np.concatenate([laws[..., m + 1 :], laws[..., :m]], axis=-1) / dt
+    kind = _CompiledProblem if settings.n <= _MAX_COMPILED else Problem
     try:
-        growth = dt * Problem(steps[0] / dt, cost.R, dt).growth(K)
+        growth = dt * Problem(AB[0], cost.R, dt).growth(K)
         pace = 1 + int(200 * min(max(growth, 0), 1))  # be done before the state has grown by much
         yield pace
-        logarithm = _logarithm(steps[0])
+        logarithm = _logarithm(AB[0] * dt)
         yield pace
         C = cost.matrix if logarithm is None else mean_cost(logarithm, cost.matrix)
-        problem, policy = kind(steps[0] / dt, C, dt), None
+        problem, policy = kind(AB[0], C, dt), None
         yield pace
-        for policy in _rounds(problem, K):  # noqa: B007 (the last one is wanted)
+        for policy in _rounds(problem, K, stable=growth < -1e-9):  # noqa: B007 (the last one is wanted)
             yield pace
         if policy is None:
             return None
 
-        excess, fails = [], []
+        excess, old_fails = [], 0
         for start in range(1, len(laws), _DRAWS_A_SLICE):
-            plausible = kind(steps[start : start + _DRAWS_A_SLICE] / dt, C, dt)
+            plausible = kind(AB[start : start + _DRAWS_A_SLICE], C, dt)
             excess += yield from _excess(plausible, policy.K, pace)
-            if growth > 0:
-                fails += np.isinf(critic.cost_matrix(plausible, K)[:, 0, 0]).tolist()
+            if growth > -1e-9:
+                old_fails += np.isinf(critic.cost_matrix(plausible, K)[:, 0, 0]).sum()
                 yield pace
-        supported = excess.count(np.inf) <= 1 or sum(fails) >= DRAWS - 1
-        return Proposal(policy, max(*excess, 1e-12), supported, _holding_shift(laws, problem, policy))
+        return Proposal(
+            policy,
+            _holding_shift(laws, problem, policy),
+            bound=max(*excess, 1e-12),
+            new_fails=excess.count(np.inf) / DRAWS,
+            old_fails=old_fails / DRAWS,
+            can_retreat=bool(old_fails) and problem.growth(settings.K0) < 0,
+        )
     except (NotLearned, np.linalg.LinAlgError, ValueError, OverflowError):  # the laws are still nonsense
         return None
 
 
-def _rounds(problem: Problem, K: Floats) -> Iterator[Policy]:
+def _rounds(problem: Problem, K: Floats, stable: bool) -> Iterator[Policy]:
     """Policy iteration from K where that is stable, and otherwise by way of the variable discount."""
-    if problem.growth(K) > -1e-9 / problem.h:
+    if not stable:
         for policy in critic.stabilising_rounds(problem, 0.05 / problem.h):
             K = policy.K
             yield policy

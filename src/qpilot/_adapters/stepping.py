@@ -4,7 +4,7 @@ import math
 from array import array
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import Any
 
 import gymnasium as gym
@@ -76,13 +76,14 @@ class Numbered:
     def trial(self, learner: Learner, seed: int, horizon: int) -> float:
         """The greedy policy's mean return on fresh episodes."""
         Q, policy, returns = learner.Q, learner.policy.tolist(), []
+        preferences = cache(lambda state: np.argsort(-Q[state], kind="stable").tolist())
 
-        def choose(state: Any, mask: Any) -> int:
-            return int(
-                policy[int(state)]
-                if mask is None
-                else np.where(np.ravel(mask), Q[int(state)], -np.inf).argmax()
-            )
+        def choose(state: Any, mask: Any) -> Any:
+            if mask is not None:
+                for action in preferences(int(state)):
+                    if mask[action]:
+                        return action
+            return policy[state if type(state) is int else int(state)]
 
         budget = learner.steps // 10
         for steps, (_, earned) in enumerate(self.play(seed, choose, horizon), 1):
@@ -100,8 +101,10 @@ class Stepper:
         self._numbered, self._bookmark, self._mailbox = numbered, bookmark, Mailbox(learner)
         self._history = bookmark.actions = array("H", bookmark.actions)
         numbered.env.reset(seed=bookmark.seed)
-        if self._history and not self._replay_episode():
-            del self._history[:]
+        if bookmark.random_state:
+            numbered.env.unwrapped.np_random.bit_generator.state = bookmark.random_state
+        if not (self._history and self._replay_episode()):
+            self._end_episode()
 
     def run(self, steps: int) -> None:
         while steps:
@@ -139,14 +142,13 @@ class Stepper:
                 raise mailbox.refusal(0, 0, reward, state)
             if terminated or truncated:
                 action = None
-                del history[:]
+                self._end_episode()
             else:
                 history.append(action)
 
     def _begin_episode(self) -> int:
-        env, mailbox = self._numbered.env, self._mailbox
-        self._bookmark.random_state = env.unwrapped.np_random.bit_generator.state
-        state, mask = self._numbered.read(*env.reset())
+        mailbox = self._mailbox
+        state, mask = self._numbered.read(*self._numbered.env.reset())
         if mailbox.masks or mask is not None:
             mailbox.show_mask(state, mask)
         action = mailbox.act(state)
@@ -154,10 +156,13 @@ class Stepper:
         self._history.append(action)
         return action
 
+    def _end_episode(self) -> None:
+        self._bookmark.random_state = self._numbered.env.unwrapped.np_random.bit_generator.state
+        del self._history[:]
+
     def _replay_episode(self) -> bool:
         """Take the environment back to where the learner left it. Return whether it got there."""
         numbered, run = self._numbered, self._mailbox.learner.table.run
-        numbered.env.unwrapped.np_random.bit_generator.state = self._bookmark.random_state  # type: ignore[assignment]
         observation, info = numbered.env.reset()
         for action in self._history[:-1]:
             observation, _, terminated, truncated, info = numbered.step(numbered.actions[action])

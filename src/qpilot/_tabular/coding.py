@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -51,12 +51,20 @@ class Bins:
     def size(self) -> int:
         return math.prod(len(edges) + 1 for edges in self.edges)
 
+    @cached_property
+    def _axes(self) -> list[tuple[int, tuple[float, ...], int]]:
+        """Each number's place, edges and stride."""
+        counts = [len(edges) + 1 for edges in self.edges]
+        return [(i, edges, math.prod(counts[i + 1 :])) for i, edges in enumerate(self.edges)]
+
     def index(self, value: Any) -> int:
-        index = 0
-        for item, edges in zip(_flat(value), self.edges, strict=True):
-            if item != item:  # NaN
+        index, items = 0, value.tolist() if type(value) is np.ndarray and value.ndim == 1 else _flat(value)
+        if len(items) != len(self.edges):
+            raise ValueError
+        for i, edges, stride in self._axes:
+            if (item := items[i]) != item:  # NaN
                 raise ValueError
-            index = index * (len(edges) + 1) + bisect(edges, item)
+            index += stride * bisect(edges, item)
         return index
 
 
@@ -100,5 +108,5 @@ def state_of(observations: Coding, observation: Any) -> int:
         raise InputError(f"The observation {observation!r} is not in the observation space.") from None
 
 
-def _flat(value: Any) -> Iterable[Any]:
+def _flat(value: Any) -> Sequence[Any]:
     return (value,) if type(value) is int else np.asarray(value).ravel().tolist()

@@ -30,6 +30,7 @@ ACT, UPDATE, UPDATE_AND_ACT, APPLY_MASK = range(4)
 REFUSED = -1
 
 UNDECIDED = uint32(2**32 - 1)  # in place of a state or an action
+_BARRIER = np.array([-np.inf, 0.0])  # added to the value of an action that is forbidden, or allowed
 
 
 def _record(**fields: Any) -> np.dtype[np.void]:
@@ -47,7 +48,8 @@ RULES = _record(
     replay="i8",
 )
 RUN = _record(
-    random="u8",
+    random_x="u8",
+    random_y="u8",
     steps="i8",
     episodes="i8",  # that have ended
     age="i8",  # steps made in this episode
@@ -112,14 +114,18 @@ class World(NamedTuple):
 
 
 @inline
+def _rotated(bits: Any, places: int) -> Any:
+    return (bits << uint64(places)) | (bits >> uint64(64 - places))
+
+
+@inline
 def _draw(table: Table) -> tuple[Any, Any]:
-    """Two random 32-bit numbers, by SplitMix64."""
+    """Two random 32-bit numbers, by Blackman and Vigna's xoroshiro128++."""
     run = table.run[0]
-    run.random += uint64(0x9E3779B97F4A7C15)
-    z = run.random
-    z = (z ^ (z >> uint64(30))) * uint64(0xBF58476D1CE4E5B9)
-    z = (z ^ (z >> uint64(27))) * uint64(0x94D049BB133111EB)
-    z ^= z >> uint64(31)
+    x, y = run.random_x, run.random_y
+    z = _rotated(x + y, 17) + x
+    y ^= x
+    run.random_x, run.random_y = _rotated(x, 49) ^ y ^ (y << uint64(21)), _rotated(y, 28)
     return uint32(z >> uint64(32)), uint32(z)
 
 
@@ -166,16 +172,14 @@ def _scheduled(table: Table, schedule: Any, age: int, visits: int) -> Any:
 def _rank(table: Table, s: Index) -> None:
     """Find the greedy actions of s, their value, and the next best value."""
     top = runner_up = -np.inf
-    best = 0
-    for a in range(table.Q.shape[1]):
-        value = table.Q[s, a] if table.allowed[s, a] else -np.inf
-        best = a if value > top else best
+    best = ties = 0
+    for a in range(table.Q.shape[1]):  # with no branches, since none could be foreseen
+        value = table.Q[s, a] + _BARRIER[np.uint8(table.allowed[s, a])]
+        best += (a - best) * (value > top)
+        ties = ties * (value <= top) + (value >= top)
         runner_up = max(runner_up, min(value, top))
         top = max(top, value)
-    rank, ties = table.ranks[s], 1
-    if runner_up == top:
-        for a in range(best + 1, table.Q.shape[1]):
-            ties += table.allowed[s, a] and table.Q[s, a] == top
+    rank = table.ranks[s]
     rank.top, rank.runner_up, rank.best, rank.ties = top, runner_up, best, ties
 
 
@@ -215,7 +219,7 @@ def _exploration(table: Table, aids: Aids | None, s: Index) -> Any:
             note = aids.notes[s]
             share = note.error / note.peak_error if note.peak_error else 1.0
             return schedule.end + (schedule.start - schedule.end) * share
-    if schedule.clock == VISITS:
+    if schedule.form != CONSTANT and schedule.clock == VISITS:
         for a in range(table.Q.shape[1]):
             visits += table.visits[s, a]
     return _scheduled(table, schedule, table.run[0].age, visits)
@@ -238,13 +242,13 @@ def _choose(table: Table, aids: Aids | None, s: Index) -> Index:
             return _choose_softly(table, s, exploration, bits)
     if coin < exploration * 2.0**32:
         return uint32(table.menu[s, _below(rank.choices, bits)])
-    a = rank.best
     if rank.ties > 1:
-        for _ in range(_below(rank.ties, bits)):
-            a = uint32(a + 1)
-            while not (table.allowed[s, a] and table.Q[s, a] == rank.top):
-                a = uint32(a + 1)
-    return a
+        turn = np.int64(_below(rank.ties, bits))
+        for a in range(table.Q.shape[1]):
+            turn -= table.allowed[s, a] & (table.Q[s, a] == rank.top)
+            if turn < 0:
+                return uint32(a)
+    return rank.best
 
 
 @inline
@@ -506,10 +510,12 @@ def simulate(table: Table, aids: Aids | None, world: World, until: int) -> None:
         for _ in range(min(until, table.marks[run.marks_passed].steps) - run.steps):
             if aids is None or a == UNDECIDED:
                 a = _choose(table, aids, s)
-            coin, bits = _draw(table)
-            outcome = moves[s, a, _below(moves.shape[2], bits)]
-            if coin > outcome.keep:
-                outcome = moves[s, a, outcome.alias]
+            outcome = moves[s, a, 0]
+            if moves.shape[2] > 1:
+                coin, bits = _draw(table)
+                outcome = moves[s, a, _below(moves.shape[2], bits)]
+                if coin > outcome.keep:
+                    outcome = moves[s, a, outcome.alias]
             a = _update(table, aids, s, a, outcome.reward, outcome.state, outcome.terminated)
             s = outcome.state
             if outcome.terminated or run.age == world.time_limit:

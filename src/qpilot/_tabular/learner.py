@@ -35,7 +35,7 @@ class Learner:
     ) -> None:
         Q = np.zeros(shape) if initial is None else _starting_table(initial, shape)
         run = np.zeros(1, kernels.RUN)
-        run["random"] = seed.generate_state(1, np.uint64)
+        run["random_x"], run["random_y"] = seed.generate_state(2, np.uint64)
         run["state"] = run["action"] = kernels.UNDECIDED
         arrays = {
             "run": run,

@@ -67,8 +67,8 @@ class Mailbox:
 
 def checked_mask(mask: Any, actions: int, may_be_empty: bool = False) -> Bools:
     allowed = np.ones(actions, bool) if mask is None else checks.finite_array("An action mask", mask) != 0
-    if allowed.size != actions:
+    if allowed.shape != (actions,):
         raise InputError(f"An action mask needs one entry for each of the {actions} actions, not {mask!r}.")
     if not (may_be_empty or allowed.any()):
         raise InputError("The action mask allows no action, yet the episode has not ended.")
-    return allowed.ravel()
+    return allowed

@@ -19,7 +19,7 @@ TRACE_DECAY = 0.8
 MEAN_OF_VISITS = Schedule(1, 0, 1, "harmonic", "visits")
 TEXTBOOK_RATE = Schedule(0.5, 0, 100, "harmonic", "visits")
 TEXTBOOK_EPSILON = Schedule(0.9, 0.05, 1000, "harmonic", "visits")
-REPLAY_EPSILON = 0.1
+REPLAY_EPSILON = 0.05
 
 _SCHEDULED = ("discount", "learning_rate", "epsilon", "temperature")
 

@@ -19,7 +19,8 @@ from qpilot._lqr.online.memory import (
 from qpilot._lqr.windows import RANK_TOLERANCE
 from qpilot._types import Floats
 
-DUE, SUSPECTED, CHANGED = 1, 2, 4  # what `absorb` reports, as bits
+DUE, SUSPECTED, CHANGED, ALARMED = 1, 2, 4, 8  # what `absorb` reports, as bits
+FAR = 1.5  # an excursion: the state is exp(1.5) times its usual size
 
 _PRECISION = 1e-9  # a miss below this share of the state is rounding
 _WINNING_LEAD, _HANDICAP = 12.0, 0.4
@@ -33,6 +34,7 @@ def absorb(memory: Memory, x: Floats, u: Floats, follows: bool) -> int:
     size = _slide(memory, x, u, follows)
     if not size:
         return 0
+    news = _track_level(memory, np.log(size) / 2)
     for a in range(3 if status.trial else 1):
         if accounts[a].ready:
             _predict(memory, a, x, size)
@@ -40,13 +42,13 @@ def absorb(memory: Memory, x: Floats, u: Floats, follows: bool) -> int:
         _open_trial(memory, len(u))
         return SUSPECTED
 
-    news = _judge_rivals(memory) if status.trial else 0
+    news |= _judge_rivals(memory) if status.trial else 0
     for a in range(3 if status.trial else 1):
         _fold(memory, a, _weigh(memory, a), size)
         if accounts[a].rows < 256 or accounts[a].rows % 32 == 0 or status.trial or accounts[a].novelty > 1:
             _solve(memory, a)
     due = trusted.rows >= status.due or (status.eager and trusted.novelty > 1)
-    return news | (DUE if due and trusted.ready else 0)
+    return news | (DUE if due and trusted.scored > 1 else 0)
 
 
 @inline
@@ -70,6 +72,22 @@ def _slide(memory: Memory, x: Floats, u: Floats, follows: bool) -> float:
 
 
 @inline
+def _track_level(memory: Memory, level: float) -> int:
+    """Raise an alarm each time that a state far from its usual size has doubled, if the gain is in doubt."""
+    status, trusted = memory.status[0], memory.accounts[TRUSTED]
+    if not trusted.rows:
+        status.usual, status.alarm = level, level
+    status.growth += (level - status.usual - status.excursion - status.growth) / 4
+    status.usual += (level - status.usual) / min(trusted.rows + 1, 256)
+    status.excursion = level - status.usual
+    status.alarm = max(status.alarm - 0.01, status.usual + FAR)
+    if level < status.alarm or trusted.scored < 2 or not (status.eager or status.trial):
+        return 0
+    status.alarm = level + 0.7
+    return ALARMED
+
+
+@inline
 def _predict(memory: Memory, a: int, x: Floats, size: float) -> None:
     """Note by how much an account misses the new row, and how much of that its own doubt does not excuse."""
     account, regressors = memory.accounts[a], memory.laws.shape[2]
@@ -77,18 +95,18 @@ def _predict(memory: Memory, a: int, x: Floats, size: float) -> None:
     view, leverage = -1, 0.0
     for i in range(len(x)):
         w = memory.chosen[a, i]
-        miss, rounding = memory.sums[regressors + i, w], abs(x[i]) + 1e-130
+        miss, moved = memory.sums[regressors + i, w], 0.0
         for j in range(regressors):
             term = memory.laws[a, i, j] * memory.sums[j, w]
             miss -= term
-            rounding += abs(term)
-        square = memory.misses[a, RECENT, i] = miss**2
+            moved += abs(term)
+        square, rounding = miss**2, (_PRECISION * (moved + abs(x[i])) + 1e-140) ** 2
+        memory.misses[a, RECENT, i] = square + rounding
         if account.rows < 16 * regressors or square > 9 * memory.noise[a, i]:
             if w != view:
                 view, leverage = w, _leverage(memory, a, w) * (1 / size if w == NEAR else account.weight) ** 2
             square /= 1 + leverage
-        memory.misses[a, account.scored % RECENT, i] = square + (_PRECISION * rounding) ** 2
-        memory.misses[a, RECENT, i] += (_PRECISION * rounding) ** 2
+        memory.misses[a, account.scored % RECENT, i] = square + rounding
 
 
 @kernel
@@ -269,11 +287,16 @@ def _judge_rivals(memory: Memory) -> int:
         if not accounts[a].scored:
             continue
         theirs = ours = float(n)
+        strangeness = 0.0
         for i in range(n):
             noise = min(memory.noise[TRUSTED, i], memory.noise[a, i])
             theirs += memory.misses[TRUSTED, RECENT, i] / noise
             ours += memory.misses[a, RECENT, i] / noise
-        accounts[a].lead = max(accounts[a].lead + np.log(theirs / ours) - _HANDICAP, 0)
+            strangeness += memory.misses[a, accounts[a].scored % RECENT, i] / (n * memory.noise[TRUSTED, i])
+        evidence = np.log(theirs / ours) - _HANDICAP
+        if strangeness > 10 and theirs < 1e4 * ours:  # In a fall, any local fit does somewhat better.
+            evidence = min(evidence, 0.5)
+        accounts[a].lead = max(accounts[a].lead + evidence, 0)
         if accounts[a].lead > _WINNING_LEAD:
             _swap(memory, a, a < 0)
             accounts[TRUSTED].strain, status.since, status.due = 1, status.opened, 0

@@ -7,8 +7,8 @@ import numpy as np
 
 from qpilot._lqr.online import absorb, planner
 from qpilot._lqr.online.journal import Journal, Weights
-from qpilot._lqr.online.loop import Loop
-from qpilot._lqr.online.memory import TRUSTED, Memory
+from qpilot._lqr.online.loop import SOFT_START, Loop
+from qpilot._lqr.online.memory import NEAR, TRUSTED, Memory
 from qpilot._lqr.online.planner import Proposal, Slices
 from qpilot._lqr.online.settings import Settings
 from qpilot._types import Floats
@@ -25,8 +25,9 @@ class LeastSquares:
         self.kernel, self.arrays = absorb.absorb, Memory.of(settings)
         self.busy = False
         self._plan: Slices[Proposal | None] | None = None
-        self._laws: Floats | None = None  # what the plan under way began from
-        self._slices_done, self._pace = 0, 1
+        self._basis: tuple[Floats, int] | None = None  # the laws and rows that the plan began from
+        self._done = 0  # slices of the plan
+        self._status = self.arrays.status[0]
         self._white = self.white(planner.DRAWS)
         self.plausible_laws(self._white)  # so that nothing is compiled or loaded in a tick
         _rehearse_a_plan()
@@ -46,75 +47,107 @@ class LeastSquares:
 
     def attend(self, news: int, time: float) -> None:
         """Act on what the memory reported, and run this tick's slices of the plan."""
+        status = self._status
         if news & absorb.SUSPECTED:
-            status = self.arrays.status[0]
             status["due"] = min(status["due"], self._rows + status["trial"] // 4)
             self.loop.status["wanted"] = max(self.loop.status["wanted"][0], 3 * PROBE_FLOOR)
         if news & absorb.CHANGED:
-            self.journal.note(time, "change")
-        if news & absorb.CHANGED or (news & absorb.DUE and not self.busy):
-            self._begin(self.plausible_laws(self._white))
-        done = 0
-        while self.busy and done < self._pace:
+            status["upset"] = True
+        urgent = news & (absorb.CHANGED | absorb.ALARMED)
+        if urgent or (news & absorb.DUE and not self.busy):
+            self._begin()
+            status["hurried"] = urgent or self._young
+        elif self.busy:
             self._advance(time)
-            done += 1
+        if status["hurried"]:
+            self._hurry(time)
 
     def pause(self, time: float) -> None:
         """Between episodes there is time to bring a doubtful gain up to date."""
-        if self.arrays.accounts["ready"][TRUSTED] and self.journal.weights[-1].bound > _FIRM:
-            self._begin(self.plausible_laws(self._white))
+        if self.arrays.accounts["scored"][TRUSTED] > 1 and self.journal.weights[-1].bound > _FIRM:
+            self._begin()
             while self.busy:
                 self._advance(time, paused=True)
 
     def state(self) -> dict[str, Any]:
-        return {"memory": self.arrays._asdict(), "laws": self._laws, "slices_done": self._slices_done}
+        return {"memory": self.arrays._asdict(), "plan": self._basis, "done": self._done}
 
     def restore(self, state: dict[str, Any]) -> None:
         """A plan cannot be saved, so it is run again up to where it stood."""
         for name, array in self.arrays._asdict().items():
             array[...] = state["memory"][name]
-        if state["laws"] is not None:
-            self._begin(state["laws"])
-            for _ in range(state["slices_done"]):
+        if state["plan"] is not None:
+            self._begin(state["plan"])
+            for _ in range(state["done"]):
                 self._advance(0.0)
 
     @property
     def _rows(self) -> int:
         return int(self.arrays.accounts["rows"][TRUSTED])
 
-    def _begin(self, laws: Floats) -> None:
-        self._plan = planner.propose(laws, self.loop.K.copy(), self.settings)
-        self.busy, self._laws, self._slices_done, self._pace = True, laws, 0, 1
+    @property
+    def _young(self) -> bool:
+        return bool(self._rows <= 2 * self.arrays.laws.shape[2])
+
+    def _begin(self, basis: tuple[Floats, int] | None = None) -> None:
+        laws, rows = self._basis = basis or (self.plausible_laws(self._white), self._rows)
+        self._plan = planner.propose(laws, self.loop.K.copy(), rows, self.settings)
+        self.busy, self._done = True, 0
+
+    def _hurry(self, time: float) -> None:
+        """Run more slices the longer the period, and the faster the state grows: all at 10% a sample."""
+        growth = min(max(self._status["growth"], 0), 0.2)
+        for _ in range(2 + int(10_000 * growth**2 + 500 * min(self.settings.dt, 1))):
+            if self.busy:
+                self._advance(time)
 
     def _advance(self, time: float, paused: bool = False) -> None:
         assert self._plan is not None
         try:
             with np.errstate(all="ignore"):
-                self._pace = next(self._plan)
-            self._slices_done += 1
+                next(self._plan)
+            self._done += 1
         except StopIteration as end:
             self._schedule(self._decide(end.value, time, paused))
-            self.busy, self._plan, self._laws = False, None, None
+            self.busy, self._status["hurried"], self._plan, self._basis = False, False, None, None
 
     def _decide(self, proposal: Proposal | None, time: float, paused: bool) -> float:
         """Take the proposed gain, keep the one in use, or go back to K0. Return the bound that results."""
-        if proposal is None or self.arrays.accounts["scored"][TRUSTED] == 0:
+        if proposal is None:
             return np.inf
-        forced = proposal.old_fails > 0.9 and (
-            proposal.new_fails <= 0.5 or not (paused or proposal.can_retreat)
-        )
-        if proposal.bound < 1 or forced:
+        if self._status["upset"] and self._overturns(proposal):
+            self.journal.note(time, "change")
+        self._status["upset"] = False
+        contest, excursion = proposal.contest, self._status["excursion"]
+        if contest is None or (contest.new_wins > 0.9 and not self._young):
             self._adopt(proposal, time)
             return proposal.bound
-        if proposal.old_fails >= 0.5 and (paused or proposal.can_retreat):
+        # A gain that is seen to fail gives way to a doubtful one.
+        failing = contest.old_fails > 0.9 and (paused or excursion > absorb.FAR)
+        hopeless = excursion > 2 * absorb.FAR and not (paused or contest.can_retreat)
+        if failing and (contest.new_fails <= 0.5 or hopeless):
+            self._adopt(proposal._replace(shift=self.loop.inputs["holding"] - self.settings.u0), time)
+        elif contest.old_fails >= 0.5 and (paused or (contest.can_retreat and excursion > absorb.FAR)):
             self.loop.K[...], self.loop.inputs["holding"] = self.settings.K0, self.settings.u0
             self.journal.record(self.journal.weights[0]._replace(time=time))
         return np.inf
 
+    def _overturns(self, proposal: Proposal) -> bool:
+        """Whether a law that was trusted is now clearly wrong. On a nonlinear plant, rivals also win by a hair."""
+        R, K = self.settings.cost.R, proposal.policy.K
+        moved, shifted = K - self.loop.K, self.settings.u0 + proposal.shift - self.loop.inputs["holding"]
+        differs = np.vdot(moved, R @ moved) > 0.05**2 * np.vdot(K, R @ K)
+        was_trusted = self.journal.weights[-1].bound < planner.CONVINCING
+        return was_trusted and bool(differs or (np.abs(shifted) > PROBE_FLOOR * self.settings.probe).any())
+
     def _adopt(self, proposal: Proposal, time: float) -> None:
-        assert self._laws is not None
+        assert self._basis is not None
         loop, policy, u0, m = self.loop, proposal.policy, self.settings.u0, self.settings.m
-        loop.K[...], loop.steps[...], loop.inputs["holding"] = policy.K, self._laws[0], u0 + proposal.shift
+        loop.K[...], loop.steps[...], loop.inputs["holding"] = (
+            policy.K,
+            self._basis[0][0],
+            u0 + proposal.shift,
+        )
         loop.steps[:, m] -= loop.steps[:, :m] @ u0
         if "gain" not in self.journal.counts:
             self.journal.note(time, "gain")
@@ -122,10 +155,12 @@ class LeastSquares:
 
     def _schedule(self, bound: float) -> None:
         """The firmer the verdict, the smaller the probe, and the longer the wait for the next plan."""
-        status = self.arrays.status[0]
-        self.loop.status["wanted"] = min(PROBE_FLOOR * max(bound / _FIRM, 1) ** 0.5, 1)
+        status = self._status
+        curved = (self.arrays.chosen[TRUSTED] == NEAR).sum() > self.settings.n / 2
+        largest = SOFT_START if curved else 1  # where misses grow with the state, a larger probe teaches less
+        self.loop.status["wanted"] = min(PROBE_FLOOR * max(bound / _FIRM, 1) ** 0.5, largest)
         age = min(self._rows, status["seen"] - status["since"])
-        wait = age * (3 if bound < EXACT else 0.5 if bound < 0.1 else 0.2)
+        wait = age * (3 if bound < EXACT / 100 else 0.5 if bound < 0.1 else 0.2)
         status["due"], status["eager"] = self._rows + min(max(int(wait), 1), _LONGEST_WAIT), bound > EXACT
 
 

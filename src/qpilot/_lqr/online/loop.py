@@ -99,7 +99,7 @@ def command(loop: Loop) -> int:
     status = loop.status[0]
     _note_input(loop)
     news = _read_state(loop) | _guard(loop)
-    status.level = min(max(status.wanted, 0.99 * status.level), 1.03 * status.level, status.ceiling)
+    status.level = min(max(status.wanted, 0.996 * status.level), 1.03 * status.level, status.ceiling)
     level = 0.0 if status.blind > _PATIENCE or status.fallen_back else status.level
     K = loop.fallback if status.fallen_back else loop.K
     for j in range(len(loop.u)):

@@ -45,6 +45,12 @@ _STATUS = np.dtype(
         ("trial", int),  # rows left in the trial
         ("due", int),  # the trusted account's rows at which a new gain is due ...
         ("eager", int),  # ... and whether novel rows bring that forward
+        ("hurried", int),  # whether the plan under way is urgent
+        ("upset", int),  # whether a rival has won since the last plan
+        ("usual", float),  # the recent mean of a row's level, which is the logarithm of its length
+        ("excursion", float),  # the latest level, less the usual one
+        ("growth", float),  # the level's recent rise in a sample
+        ("alarm", float),  # the level that must be passed for the next alarm
     ]
 )
 
@@ -66,13 +72,13 @@ class Memory(NamedTuple):
     @classmethod
     def of(cls, settings: Settings) -> "Memory":
         n, regressors = settings.n, settings.n + settings.m + 1
-        accounts = np.zeros(3, _ACCOUNT)
-        accounts["weight"] = 1
+        accounts, status = np.zeros(3, _ACCOUNT), np.zeros(1, _STATUS)
+        accounts["weight"], status["eager"] = 1, True
         q, r = settings.cost.Q.diagonal(), settings.cost.R.diagonal()
         q = np.where(q > 0, q, q[q > 0].min(initial=r.min()))
         return cls(
             origin=np.concatenate([settings.u0, settings.setpoint]),
-            metric=np.concatenate([r / 100, [0], q, q / 100]),
+            metric=np.concatenate([r / 1000, [0], q, q / 10_000]),
             before=np.zeros(n),
             sums=np.zeros((regressors + n, VIEWS)),
             work=np.zeros((regressors + n + 2, VIEWS)),
@@ -82,5 +88,5 @@ class Memory(NamedTuple):
             noise=np.ones((3, n)),
             misses=np.ones((3, RECENT + 1, n)),
             accounts=accounts,
-            status=np.zeros(1, _STATUS),
+            status=status,
         )

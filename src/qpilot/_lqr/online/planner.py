@@ -1,8 +1,7 @@
 """From plausible plants to a gain and its verdict, in slices that are short enough for one tick."""
 
-from collections.abc import Generator, Iterator
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Generator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,81 +15,97 @@ from qpilot._types import Floats
 
 DRAWS = 12
 _DRAWS_A_SLICE = 4
+CONVINCING = 0.1
 _MAX_COMPILED = 16  # with more states, BLAS is faster than plain loops
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
 
 Outcome = TypeVar("Outcome")
-Slices = Generator[int, None, Outcome]  # each yields the number of slices that a tick should run from now on
+Slices = Generator[None, None, Outcome]  # it yields between slices
 
 
-@dataclass(frozen=True, eq=False)
-class Proposal:
-    policy: Policy
-    shift: Floats  # the holding input, less u0
-    bound: float  # the worst excess cost over the plausible plants
-    new_fails: float  # the share of those plants on which the new gain is unstable ...
-    old_fails: float  # ... and the gain in use
+class Contest(NamedTuple):
+    """The new gain against the one in use, as shares of the plausible plants."""
+
+    new_wins: float
+    new_fails: float
+    old_fails: float
     can_retreat: bool  # whether K0 is stable on the fitted plant
 
 
-def propose(laws: Floats, K: Floats, settings: Settings) -> Slices[Proposal | None]:
+class Proposal(NamedTuple):
+    policy: Policy
+    shift: Floats  # the holding input, less u0
+    bound: float  # the worst excess cost over the plausible plants
+    contest: Contest | None  # None where the bound alone is convincing
+
+
+def propose(laws: Floats, K: Floats, rows: int, settings: Settings) -> Slices[Proposal | None]:
     """The best gain for `laws[0]`, judged against K on the other laws. Each maps [u; 1; x] to Δx."""
     cost, dt, m = settings.cost, settings.dt, settings.m
     AB = np.concatenate([laws[..., m + 1 :], laws[..., :m]], axis=-1) / dt
     kind = _CompiledProblem if settings.n <= _MAX_COMPILED else Problem
     try:
-        growth = dt * Problem(AB[0], cost.R, dt).growth(K)
-        pace = 1 + int(200 * min(max(growth, 0), 1))  # be done before the state has grown by much
-        yield pace
+        stable = Problem(AB[0], cost.R, dt).growth(K) < -1e-9 / dt
+        yield
         logarithm = _logarithm(AB[0] * dt)
-        yield pace
-        C = cost.matrix if logarithm is None else mean_cost(logarithm, cost.matrix)
-        problem, policy = kind(AB[0], C, dt), None
-        yield pace
-        for policy in _rounds(problem, K, stable=growth < -1e-9):  # noqa: B007 (the last one is wanted)
-            yield pace
-        if policy is None:
-            return None
-
-        excess, old_fails = [], 0
-        for start in range(1, len(laws), _DRAWS_A_SLICE):
-            plausible = kind(AB[start : start + _DRAWS_A_SLICE], C, dt)
-            excess += yield from _excess(plausible, policy.K, pace)
-            if growth > -1e-9:
-                old_fails += np.isinf(critic.cost_matrix(plausible, K)[:, 0, 0]).sum()
-                yield pace
-        return Proposal(
-            policy,
-            _holding_shift(laws, problem, policy),
-            bound=max(*excess, 1e-12),
-            new_fails=excess.count(np.inf) / DRAWS,
-            old_fails=old_fails / DRAWS,
-            can_retreat=bool(old_fails) and problem.growth(settings.K0) < 0,
-        )
+        yield
+        problem = kind(AB[0], cost.matrix if logarithm is None else mean_cost(logarithm, cost.matrix), dt)
+        yield
+        policy = yield from _optimum(problem, K, stable)
+        plausible = [
+            kind(AB[i : i + _DRAWS_A_SLICE], problem.C, dt) for i in range(1, len(AB), _DRAWS_A_SLICE)
+        ]
+        bound, contest = (yield from _bound(plausible, policy.K)), None
+        if bound > CONVINCING:  # Over a horizon longer than the data, every gain may drift.
+            rate = 1 / (rows * dt)
+            shares = yield from _compare([each.discounted(rate) for each in plausible], policy.K, K)
+            contest = Contest(*shares, can_retreat=problem.growth(settings.K0) < rate)
+            yield
+        return Proposal(policy, _holding_shift(laws, problem, policy), bound, contest)
     except (NotLearned, np.linalg.LinAlgError, ValueError, OverflowError):  # the laws are still nonsense
         return None
 
 
-def _rounds(problem: Problem, K: Floats, stable: bool) -> Iterator[Policy]:
+def _optimum(problem: Problem, K: Floats, stable: bool) -> Slices[Policy]:
     """Policy iteration from K where that is stable, and otherwise by way of the variable discount."""
-    if not stable:
-        for policy in critic.stabilising_rounds(problem, 0.05 / problem.h):
-            K = policy.K
-            yield policy
-    yield from critic.improving_rounds(problem, K, tolerance=1e-5)
+    policy = None
+    for policy in () if stable else critic.stabilising_rounds(problem, 0.05 / problem.h):
+        K = policy.K
+        yield
+    for policy in critic.improving_rounds(problem, K, tolerance=1e-5):  # noqa: B007 (the last is wanted)
+        yield
+    if policy is None:
+        raise NotLearned("The gain is too close to unstable to be evaluated.")
+    return policy
 
 
-def _excess(plausible: Problem, K: Floats, pace: int) -> Slices[list[float]]:
-    """K's excess cost on each plant, over that of a gain improved for that plant."""
-    P = critic.cost_matrix(plausible, K)
-    stable = np.isfinite(P[:, 0, 0])
-    better = critic.improve(plausible, np.where(stable[:, None, None], P, 0)).K
-    yield pace
-    least = critic.cost_matrix(plausible, better).trace(axis1=1, axis2=2)
-    excess = np.full(len(P), np.inf)
-    excess[stable] = P.trace(axis1=1, axis2=2)[stable] / np.maximum(least[stable], 1e-300) - 1
-    yield pace
-    return list(excess)
+def _bound(plausible: list[Problem], K: Floats) -> Slices[float]:
+    """K's worst excess cost over that of a gain improved for each plant."""
+    worst = 1e-12
+    for problem in plausible:
+        P = critic.cost_matrix(problem, K)
+        if not np.isfinite(P).all():
+            return np.inf
+        yield
+        least = _costs(problem, critic.improve(problem, P).K)
+        worst = max(worst, (P.trace(axis1=1, axis2=2) / np.maximum(least, 1e-300)).max() - 1)
+        yield
+    return float(worst)
+
+
+def _compare(plausible: list[Problem], new: Floats, old: Floats) -> Slices[tuple[float, float, float]]:
+    costs: tuple[list[float], list[float]] = ([], [])
+    for problem in plausible:
+        for K, found in zip((new, old), costs, strict=True):
+            yield
+            found += _costs(problem, K).tolist()
+    wins = sum(ours < theirs for ours, theirs in zip(*costs, strict=True))
+    return wins / DRAWS, costs[0].count(np.inf) / DRAWS, costs[1].count(np.inf) / DRAWS
+
+
+def _costs(problem: Problem, K: Floats) -> Floats:
+    costs: Floats = critic.cost_matrix(problem, K).trace(axis1=1, axis2=2)
+    return costs
 
 
 def _logarithm(steps: Floats) -> Floats | None:

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 import qpilot
 from benchmarks.bench_navigation_moves import scenarios
@@ -20,7 +21,7 @@ from qpilot._tabular.navigation.grid import FREE, spell
 from tests.navigation import reference
 
 TITLE = "Navigation: real maps"
-SAMPLE = 10
+SAMPLE = 6
 
 
 def command(*words):
@@ -51,8 +52,6 @@ def sample_score(path, scenario):
 
 def ros_row(folder, path):
     """From a cell of the largest open area to the cell that is farthest from it."""
-    from scipy import ndimage
-
     grid = read_map(path)
     areas, _ = ndimage.label(grid.terrain == FREE)
     walls = areas != np.bincount(areas[areas > 0]).argmax()
@@ -82,8 +81,8 @@ problem as one whole `qpilot navigate` command, start-up included.
 
 {table(["map", "optimal", "longest: published", "learned", "moves", "seconds", "peak MB"], movingai)}
 
-ROS: across the largest open area with radius 0, against SciPy's Dijkstra. The seconds are those of one call of
-`qpilot.navigate`, reading included.
+ROS: across the largest open area with radius 0, against SciPy's Dijkstra. The seconds are those of one call
+of `qpilot.navigate`, reading included.
 
 {table(["map", "Dijkstra (m)", "learned the same", "moves", "seconds"], ros)}
 """

@@ -57,10 +57,10 @@ def run(data: Path) -> str:
     means = [geometric_mean(row[column] for row in rows) for column in (4, 5)]
     header = ["map", "textbook", "default: found", "default: in all", "ratio: found", "ratio: in all"]
     return f"""\
-Geometric means over {PROBLEMS} problems a map, spread evenly by length. The textbook has α = 0.1, γ = 1, a table
-of zeros, and an ε that falls from 0.9 to 0.05, halving the gap every 100 episodes. Its count ends when its greedy
-path is first a shortest one, though it cannot know that. "Found" is the same count for the default. "In all" is
-the default's `moves`, which goes on until it has proved the path shortest.
+Geometric means over {PROBLEMS} problems a map, spread evenly by length. The textbook has α = 0.1, γ = 1, a
+table of zeros, and an ε that falls from 0.9 to 0.05, halving the gap every 100 episodes. Its count ends
+when its greedy path is first a shortest one, though it cannot know that. "Found" is the same count for the
+default. "In all" is the default's `moves`, which goes on until it has proved the path shortest.
 
 {table(header, [*rows, ["**geometric mean**", "", "", "", *means]])}
 

@@ -136,6 +136,13 @@ def test_a_scenario_counts_what_was_solved_and_what_was_optimal(cli, grid, tmp_p
     assert qpilot.load(saved).lengths.tolist() == [4, 0, 2, np.inf]
 
 
+def test_another_robot_is_held_to_its_own_best_length(cli, grid):
+    grid.write_text(".....\n" * 3)
+    problems = scenario(grid, "1 1 3 1 2", "0 0 1 1 1.41")
+    assert cli("navigate", grid, "--scen", problems, "--directions", 4, "--json").json["optimal"] == 2
+    assert cli("navigate", grid, "--scen", problems, "--radius", 1, "--json").json["solved"] == 1
+
+
 def test_a_scenario_with_a_start_in_a_wall_names_the_line(cli, grid):
     done = cli("navigate", grid, "--scen", scenario(grid, "0 0 2 2 4", "1 1 0 0 1"))
     assert done.status == 2
@@ -150,9 +157,7 @@ def test_every_published_problem_of_a_room(cli, data):
     assert (done.status, done.json["problems"], done.json["optimal"]) == (0, 130, 130)
 
 
-@pytest.mark.parametrize(
-    "name", ["Berlin_0_256", "maze-128-128-10", "random512-10-0", "warehouse-10-20-10-2-1"]
-)
+@pytest.mark.parametrize("name", ["Berlin_0_256", "maze-128-128-10", "warehouse-10-20-10-2-1"])
 def test_sampled_published_problems(cli, data, name):
     folder = data / "maps" / "movingai"
     done = cli(

@@ -115,6 +115,13 @@ def test_with_slip_the_policy_is_within_a_percent_of_value_iteration(directions,
     assert tuple(result.path[-1]) == goal
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_bad_luck_early_on_does_not_spoil_a_slippery_policy(seed):
+    walls, start, goal = joined(seed, shape=(7, 10), density=0.28)
+    result = qpilot.navigate(walls, start, goal, directions=4, slip=0.6, rng=seed)
+    assert result.length < 1.01 * reference.expected_length(walls, start, goal, 4, 0.6)
+
+
 @pytest.mark.parametrize("radius", [0.5, 0.6, 1.5, 1.6, 2.2])
 def test_the_robot_fits_just_where_its_disc_does(radius):
     walls, _, _ = reference.random_walls(1, (30, 30), 0.015)

@@ -182,7 +182,7 @@ def test_scenario_rows(write, row):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ("", "for 0 maps"),
+        ("", "holds no problems"),
         ("0 a.map 3 2 0 0 2 1", "line 2: a row needs"),
         ("0 a.map 3 2 0 0 2 1 nan", "line 2: a row needs"),
         ("0 a.map 4 4 0 0 2 1 2", "a map of 4 × 4 cells"),

@@ -17,7 +17,7 @@ _COLOURS = np.array(
 _GOAL, _ROBOT = 4, 5
 
 
-class GridWorldEnv(gymnasium.Env[int, int]):
+class GridWorldEnv(gymnasium.Env[Any, Any]):
     """A robot drives from a start to a goal.
 
     Observations: the number of its cell, among those in which it fits. `info["position"]` is the point.
@@ -29,7 +29,7 @@ class GridWorldEnv(gymnasium.Env[int, int]):
     metadata = {"render_modes": ["ansi", "rgb_array"], "render_fps": 10}  # noqa: RUF012
 
     def __init__(self, world: World, start: int, goal: int, reward: Reward, render_mode: str | None) -> None:
-        if render_mode not in (None, *self.metadata["render_modes"]):  # type: ignore[misc]
+        if render_mode not in (None, *self.metadata["render_modes"]):
             raise InputError(f"render_mode must be ansi or rgb_array, not {render_mode!r}.")
         self.render_mode = render_mode
         self._world, self._task = world, world.task(start, goal, reward)

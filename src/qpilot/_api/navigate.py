@@ -41,7 +41,7 @@ def navigate(
     """Learn a shortest path from `start` to `goal`. The learner never sees the map.
 
     map: a MovingAI map, a ROS map's YAML file, a text grid, an array in which 0 is free, or "office".
-    start, goal: (x, y) in metres on a ROS map, else (column, row) from the top left. A text grid may mark them.
+    start, goal: (x, y) in metres on a ROS map, else (column, row) from the top left. A grid may mark them.
     radius: the robot's, in the same unit. A ROS map needs it.
     rng: a seed, or a generator.
     directions: 4 or 8 moves.

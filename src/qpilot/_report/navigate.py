@@ -17,7 +17,7 @@ from qpilot._types import Floats, Ints
 
 TITLE = "A robot learns its way"
 
-_TERRAIN = ListedColormap(["#ffffff", "#b9dcf2", "#282c34", "#d5d7da"])  # free, water, wall, unknown
+_TERRAIN = ListedColormap(["#ffffff00", "#56b4e960", "#282c34", "#d5d7da"])  # free, water, wall, unknown
 _VALUES = ListedColormap(colormaps["YlGnBu_r"](np.linspace(0.22, 0.92, 256)))
 
 
@@ -49,7 +49,7 @@ def draw_path(result: NavigationResult, axes: Axes, colorbar: bool = True) -> No
     draw_map(grid, axes, _layer(result, values), _scale(result))
     if colorbar and len(values):
         unit = f" ({grid.unit})" if result.settings["reward"] == "step" else ""
-        axes.figure.colorbar(axes.images[-1], ax=axes, shrink=0.8, label=f"value, max Q{unit}")
+        axes.figure.colorbar(axes.images[0], ax=axes, shrink=0.8, label=f"value, max Q{unit}")
     axes.plot(*result.path.T, color=RED, linewidth=2.2, solid_capstyle="round")
     for point, marker, size, name in zip(
         grid.points(result.ends), "o*", (9, 16), ("start", "goal"), strict=True
@@ -59,12 +59,12 @@ def draw_path(result: NavigationResult, axes: Axes, colorbar: bool = True) -> No
 
 
 def draw_map(grid: GridMap, axes: Axes, values: Floats | None = None, scale: Normalize | None = None) -> None:
-    """Draw the known part of the map, with a layer of values over it."""
+    """Draw the known part of the map, over a layer of values."""
     rows, columns = window = _window(grid)
     extent = (columns.start - 0.5, columns.stop - 0.5, rows.stop - 0.5, rows.start - 0.5)
     zero, right, down = grid.points([(0, 0), (1, 0), (0, 1)])
     placing = Affine2D.from_values(*(right - zero), *(down - zero), *zero)
-    for layer, colours, norm in ((grid.terrain, _TERRAIN, Normalize(0, UNKNOWN)), (values, _VALUES, scale)):
+    for layer, colours, norm in ((values, _VALUES, scale), (grid.terrain, _TERRAIN, Normalize(0, UNKNOWN))):
         if layer is not None:
             image = axes.imshow(layer[window], colours, norm, extent=extent, interpolation_stage="rgba")
             image.set_transform(placing + axes.transData)
@@ -85,8 +85,8 @@ def draw_curve(result: NavigationResult, axes: Axes) -> None:
 def animation(result: NavigationResult) -> bytes:
     """A GIF with a frame for each snapshot."""
     rows, columns = window = _window(result.grid)
-    terrain = _TERRAIN(result.grid.terrain[window], bytes=True)
-    zoom = 720 / max(terrain.shape)
+    terrain = _TERRAIN(result.grid.terrain[window], bytes=True)[..., :3]
+    zoom = 720 / max(terrain.shape[:2])
     size = (max(1, round(terrain.shape[1] * zoom)), max(1, round(terrain.shape[0] * zoom)))
 
     def pixels(cells: Ints) -> list[tuple[float, float]]:
@@ -98,7 +98,7 @@ def animation(result: NavigationResult) -> bytes:
     ):
         colours, seen = terrain.copy(), np.isfinite(values)
         across, down = (result.cells[seen] - (columns.start, rows.start)).T
-        colours[down, across] = _VALUES(_scale(result)(values[seen]), bytes=True)
+        colours[down, across] = _VALUES(_scale(result)(values[seen]), bytes=True)[:, :3]
         frame = Image.new("RGB", (max(size[0], 200), size[1] + 26), "white")
         frame.paste(Image.fromarray(colours).resize(size, Image.Resampling.BOX))
         pen = ImageDraw.Draw(frame)
@@ -119,7 +119,7 @@ def _window(grid: GridMap) -> tuple[slice, slice]:
 
 
 def _layer(result: NavigationResult, values: Floats) -> Floats:
-    layer = np.full(result.grid.terrain.shape, np.nan, np.float32)
+    layer = np.full_like(result.grid.terrain, np.nan, float)
     layer[result.cells[:, 1], result.cells[:, 0]] = values
     return layer
 

@@ -1,7 +1,6 @@
 """MovingAI scenarios: problems on one map, each with its published length."""
 
 import math
-import re
 from pathlib import Path
 
 from qpilot._errors import InputError
@@ -24,7 +23,7 @@ def read_scenario(path: Path, grid: GridMap) -> list[Problem]:
             length = float(words[-1])
         except ValueError:
             length = math.nan
-        if not 0 <= length < math.inf or not re.fullmatch(r"\d+", words[0]):
+        if not 0 <= length < math.inf:
             raise InputError(
                 f"{path}, line {number}: a row needs a bucket, a map, then width, height, start x, start y, "
                 f"goal x and goal y as whole numbers, and a length. This one is {line[:100]!r}."
@@ -36,6 +35,8 @@ def read_scenario(path: Path, grid: GridMap) -> list[Problem]:
             )
         maps.add(" ".join(words[1:-7]))
         problems.append(Problem(number, (start_x, start_y), (goal_x, goal_y), length))
-    if len(maps) != 1:
+    if not problems:
+        raise InputError(f"{path} holds no problems.")
+    if len(maps) > 1:
         raise InputError(f"{path} holds problems for {len(maps)} maps. It must hold them for one.")
     return problems

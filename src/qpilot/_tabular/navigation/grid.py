@@ -24,7 +24,7 @@ def check_size(width: int, height: int, name: str) -> None:
 
 @dataclass(frozen=True, eq=False)
 class GridMap:
-    """A cell is (column, row) from the top left. A point is the same, or metres where there is an `origin`."""
+    """A cell is (column, row) from the top left. A point is the same or, given an `origin`, in metres."""
 
     name: str
     terrain: Terrain  # [row, column]
@@ -76,7 +76,7 @@ class GridMap:
         """
         from scipy.spatial import KDTree
 
-        # Seen from a cell's centre or corner, an obstacle's nearest point is a corner or the middle of a side.
+        # From a cell's centre or corner, an obstacle's nearest point is a corner or the middle of a side.
         kinds = np.pad(np.minimum(self.terrain, WALL), 1, constant_values=WALL)
         upright = np.argwhere(kinds[:, 1:] != kinds[:, :-1])[:, ::-1] - (0.5, 1)
         level = np.argwhere(kinds[1:] != kinds[:-1])[:, ::-1] - (1, 0.5)

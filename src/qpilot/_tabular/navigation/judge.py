@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from qpilot._tabular.navigation.lesson import NO_MOVE
+from qpilot._tabular.navigation.replay import Outcomes
 from qpilot._tabular.navigation.sweep import TIE, shorten
 from qpilot._tabular.navigation.world import World
 from qpilot._types import Floats, Ints
@@ -52,14 +53,14 @@ class Judge:
 
     def _with_slip(self, policy: Ints) -> Verdict:
         """The route takes each move as it was meant, unless only a slip brings the goal nearer."""
-        lands, lengths, chances = (part[:, 0] for part in self._outcomes.following(policy))
-        chances[self._goal] = 0
-        expected = _expected_lengths(lands, lengths, chances)
+        outcomes = self._outcomes.following(policy)
+        outcomes.weights[self._goal] = 0
+        expected = _expected_lengths(outcomes)
         route = [self._start]
         if expected[self._start] > _NEVER:
             return Verdict(route, math.inf, False)
         while route[-1] != self._goal:
-            onward = lands[route[-1]]
+            onward = outcomes.lands[route[-1], 0]
             nearer = onward[expected[onward] < expected[route[-1]]]
             if not len(nearer):
                 return Verdict(route, math.inf, False)
@@ -68,11 +69,12 @@ class Judge:
         return Verdict(route, length, length <= self.best * (1 + SLIP_TOLERANCE))
 
 
-def _expected_lengths(lands: Ints, lengths: Floats, chances: Floats) -> Floats:
+def _expected_lengths(outcomes: Outcomes) -> Floats:
     """Solve (I − P) L = the mean length of one move. A slight leak keeps that solvable if a policy loops."""
     from scipy import sparse
     from scipy.sparse.linalg import spsolve
 
+    lands, lengths, chances = (part[:, 0] for part in outcomes)
     n, width = lands.shape
     P = sparse.csc_array((chances.ravel(), (np.arange(n).repeat(width), lands.ravel())), (n, n))
     return np.asarray(

@@ -21,11 +21,12 @@ class Outcomes(NamedTuple):
 
     def following(self, policy: Ints) -> "Outcomes":
         """The outcomes of each state's one chosen move."""
-        return Outcomes(*(np.take_along_axis(part, policy[:, None, None], axis=1) for part in self))
+        chosen = np.arange(len(policy))[:, None], policy[:, None]
+        return Outcomes(self.lands[chosen], self.lengths[chosen], self.weights[chosen])
 
     def action_values(self, value: Floats, states: Ints) -> Floats:
-        lands, lengths, weights = (part[states] for part in self)
-        return np.asarray(np.average(value[lands] - lengths, axis=2, weights=weights))
+        targets = -self.lengths[states] + value[self.lands[states]]
+        return np.asarray(np.average(targets, axis=2, weights=self.weights[states]))
 
     def settle(self, goal: int, states: Ints, guess: Floats | None = None) -> Floats:
         """max Q in these states. One from which the goal cannot be reached is worth `hopeless`."""

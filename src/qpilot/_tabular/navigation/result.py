@@ -62,7 +62,7 @@ class NavigationResult(Result):
         """Rows of x, y, next x, next y: where to head from each place that has a learned move."""
         cells, moves = self.cells[self.policy != NO_MOVE], self.policy[self.policy != NO_MOVE]
         targets = cells + COMPASS[:: 8 // self.settings["directions"]][moves]
-        return np.hstack([self.grid.points(cells), self.grid.points(targets)])
+        return self.grid.points(np.stack([cells, targets], axis=1)).reshape(-1, 4)
 
     def act(self, point: ArrayLike) -> Points:
         """The point to head for from this one. At the goal, that is the goal."""
@@ -150,5 +150,5 @@ class ScenarioResult(Result):
 
     def __str__(self) -> str:
         return (
-            "{problems:,} problems on {map}: {solved:,} solved, {optimal:,} optimal, with {moves:,} moves in all."
+            "{problems:,} problems on {map}: {solved:,} solved, {optimal:,} optimal, in {moves:,} moves."
         ).format(map=self.grid.name, **self.summary())

@@ -21,7 +21,7 @@ from qpilot._tabular.settings import Choices, Settings
 Method: TypeAlias = Literal["sweep", "paper"]
 
 PAPER_LIMIT = 500_000_000  # moves, where the user gives no number
-LONGEST_STRETCH = 2**22  # moves between pauses, so that Ctrl-C is prompt
+LONGEST_STRETCH = 2**22  # moves between pauses
 FRAMES = 24
 
 
@@ -86,7 +86,7 @@ def _lessons(
         return paper.learn(world.task(start, goal, plan.reward), plan.paper, rng, pauses)
     if world.slip:
         return slippery.learn(world.physics, start, goal, rng, _pauses(len(world.cells), 1 / 4, plan.steps))
-    pauses = _pauses(16 if detailed else LONGEST_STRETCH, 1 / 4, plan.steps)
+    pauses = _pauses(16 if detailed else 2**19, 1 / 4, plan.steps)
     return sweep.learn(world.physics, start, goal, world.beeline(goal), rng, pauses)
 
 
@@ -174,5 +174,5 @@ def _why_unreachable(world: World, start: int, goal: int) -> str:
     if world.radius:
         point = World(grid, 0, len(world.steps), 0)
         if shortest_length(point, point.locate(here, "start"), point.locate(there, "goal")) < math.inf:
-            return f"{cause} that is wide enough for a radius of {world.radius:g} {grid.unit}. Try a smaller one."
+            return f"{cause} that is wide enough for a radius of {world.radius:g} {grid.unit}."
     return f"{cause} without crossing a wall{' or unknown space' * bool((grid.terrain == UNKNOWN).any())}."

@@ -92,6 +92,6 @@ def _cause(problems: Sequence[Problem], scores: list[_Score]) -> str | None:
     problem, score = misses[0]
     found = f"the path has length {score.length:.6g}, against {score.best_length:.6g}"
     return (
-        f"{len(misses):,} of {len(problems):,} problems were not solved at their best length. The first is on "
+        f"{len(misses):,} of {len(problems):,} problems missed their best length. The first is on "
         f"line {problem.line}, where {found if score.length < math.inf else 'no path was found'}."
     )

@@ -1,9 +1,9 @@
 """The default learner for slipping wheels: Q-learning that replays all of each move's remembered outcomes.
 
 A slip can put the robot anywhere, so it first surveys: it makes each move a few times in every cell that it
-can reach. Then it practises episodes in rounds of growing length, until a round no longer improves its
-policy. It is not told how often wheels slip, or which way. `_drive` is the only function here that touches
-the world.
+can reach. Then it doubles its experience in rounds, part survey and part practice, until a round no longer
+improves its policy. It is not told how often wheels slip, or which way. `_drive` is the only function here
+that touches the world.
 """
 
 from collections.abc import Iterator
@@ -18,10 +18,10 @@ from qpilot._tabular.navigation.world import Physics
 from qpilot._types import Floats, Ints
 
 SURVEY_TRIES = 8
-FIRST_ROUND = 100_000  # moves; a shorter round could miss an improvement by chance
+LEAST_MOVES = 500_000  # with fewer, a round could miss an improvement by chance
 SETTLED = 2e-3  # a round that shortens the expected length by a smaller share is the last
 OUTCOMES = 3  # as many as there is room to remember for each move
-STATE, MOVES, UNSURVEYED = range(3)
+STATE, MOVES, QUOTA, UNSURVEYED = range(4)
 
 
 class Robot(NamedTuple):
@@ -29,7 +29,7 @@ class Robot(NamedTuple):
 
     start: int
     goal: int
-    counters: Ints  # STATE, MOVES, and how many cells that it has seen are UNSURVEYED
+    counters: Ints  # STATE, MOVES, the QUOTA of visits to a cell, and how many seen cells are UNSURVEYED
     memory: Outcomes
     visits: Ints  # [state]
     value: Floats  # [state]: max Q, as of the last round
@@ -43,23 +43,31 @@ def learn(
     n, n_moves = world.lands.shape
     slots = (n, n_moves, OUTCOMES)
     memory = Outcomes(np.zeros(slots, np.int32), np.zeros(slots), np.zeros(slots))
-    robot = Robot(start, goal, np.array([start, 0, 1]), memory, np.zeros(n, int), np.zeros(n), np.zeros(n))
+    counters = np.array([start, 0, SURVEY_TRIES * n_moves, 1])
+    robot = Robot(start, goal, counters, memory, np.zeros(n, int), np.zeros(n), np.zeros(n))
     lesson, round_end = None, 0
     for pause in pauses:
         _explore(world, robot, pause, rng)
         states = np.flatnonzero(robot.visits)
-        if pause >= round_end and not robot.counters[UNSURVEYED]:
+        if pause >= round_end and not counters[UNSURVEYED]:
             before = None
             if lesson:  # what the last policy is worth, in the light of all that is remembered now
                 before = memory.following(lesson.full_policy(n)).settle(goal, lesson.states, robot.value)
             robot.value[:] = memory.settle(goal, states, before)
             Q = memory.action_values(robot.value, states)
-            lesson, round_end = Lesson(pause, states, Q, Q.argmax(axis=1)), max(2 * pause, FIRST_ROUND)
-            if before is not None and before[start] >= robot.value[start] * (1 + SETTLED):
+            lesson, round_end = Lesson(pause, states, Q, Q.argmax(axis=1)), 2 * pause
+            is_settled = before is not None and before[start] >= robot.value[start] * (1 + SETTLED)
+            if is_settled and pause >= LEAST_MOVES:
                 yield lesson
                 return
-        blank = Lesson(pause, states, np.zeros((len(states), n_moves)), np.full(len(states), NO_MOVE))
-        yield lesson._replace(moves=pause) if lesson else blank
+            # Each round surveys anew, so that bad luck in one place cannot hide a better route for ever.
+            counters[QUOTA] = max(counters[QUOTA], round_end // (3 * len(states)))
+            counters[UNSURVEYED] = np.count_nonzero(robot.visits[states] < counters[QUOTA])
+            robot.novelty[:] = 0
+        if lesson:
+            yield lesson._replace(moves=pause)
+        else:
+            yield Lesson(pause, states, np.zeros((len(states), n_moves)), np.full(len(states), NO_MOVE))
 
 
 @inline
@@ -79,7 +87,7 @@ def _explore(world: Physics, robot: Robot, pause: int, rng: np.random.Generator)
     counters, visits, n_moves = robot.counters, robot.visits, lands.shape[1]
     while counters[MOVES] < pause:
         state = counters[STATE]
-        if visits[state] < SURVEY_TRIES * n_moves:
+        if visits[state] < counters[QUOTA]:
             move = visits[state] % n_moves
         elif counters[UNSURVEYED]:
             move = _seek_novelty(robot, state)
@@ -93,7 +101,7 @@ def _explore(world: Physics, robot: Robot, pause: int, rng: np.random.Generator)
         lands[state, move, k], lengths[state, move, k] = landed, length
         counts[state, move, k] += 1
         visits[state] += 1
-        counters[UNSURVEYED] += (visits[counters[STATE]] == 0) - (visits[state] == SURVEY_TRIES * n_moves)
+        counters[UNSURVEYED] += (visits[counters[STATE]] == 0) - (visits[state] == counters[QUOTA])
 
 
 @inline
@@ -116,9 +124,11 @@ def _seek_novelty(robot: Robot, state: int) -> int:
 def _most_promising(robot: Robot, state: int) -> int:
     """The move with the best Q + spread / √tries, so that a good move is not given up after bad luck."""
     lands, lengths, counts = robot.memory
-    spread = 0.0
+    spread = 0.0  # of the values that the moves from here have led to
     for move in range(lands.shape[1]):
-        spread = max(spread, abs(robot.value[lands[state, move, 0]] - robot.value[state]))
+        for k in range(OUTCOMES):
+            gap = abs(robot.value[lands[state, move, k]] - robot.value[state])
+            spread = max(spread, gap * (counts[state, move, k] > 0))
     chosen, best = 0, -np.inf
     for move in range(lands.shape[1]):
         total = tries = 0.0

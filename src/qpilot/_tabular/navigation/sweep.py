@@ -25,6 +25,7 @@ from qpilot._tabular.navigation.world import Physics
 from qpilot._types import Bools, Floats, Ints
 
 TIE = 1e-7  # lengths that differ by less are equal, but for rounding
+STRETCH = 2**17  # moves between returns to Python, so that Ctrl-C is prompt
 STATE, MOVES, SEARCHES = range(3)
 
 
@@ -57,8 +58,10 @@ def learn(
 ) -> Iterator[Lesson]:
     """Yield what is known at each pause, counted in moves, and when nothing is left to learn."""
     robot = _new_robot(start, goal, beeline, len(world.lengths))
+    finished = False
     for pause in pauses:
-        finished = _explore(world, robot, pause, rng)
+        while not finished and (moves := int(robot.counters[MOVES])) < pause:
+            finished = _explore(world, robot, min(pause, moves + STRETCH), rng)
         yield _lesson(robot)
         if finished:
             return
@@ -96,14 +99,13 @@ def _new_robot(start: int, goal: int, beeline: Floats, n_moves: int) -> Robot:
         via=np.zeros(n, np.int64),
     )
     robot.knows_route[goal] = True
-    robot.from_start[start] = 0
     return robot
 
 
 @inline
 def _drive(world: Physics, robot: Robot, move: int) -> tuple[int, float]:
     """Make one move, count it, and observe where it ended and how long it was."""
-    landed = np.int64(world.lands[robot.counters[STATE], move])
+    landed: int = world.lands[robot.counters[STATE], move]
     robot.counters[MOVES] += 1
     robot.counters[STATE] = robot.start if landed == robot.goal else landed  # the goal ends an episode
     return landed, world.lengths[move]
@@ -115,9 +117,16 @@ def _explore(world: Physics, robot: Robot, pause: int, rng: np.random.Generator)
     while robot.counters[MOVES] < pause:
         state = robot.counters[STATE]
         if _worth_trying(robot, state, not robot.knows_route[state]):
-            move = _choose_untried(robot, state, rng)
+            move = _choose_untried(robot.lengths[state], robot.last_error, rng)
             landed, length = _drive(world, robot, move)
             _learn_from(robot, state, move, landed, length)
+            if robot.knows_route[landed] and not robot.knows_route[state]:
+                _spread_route(robot, state)
+            if landed == robot.goal and robot.from_start[landed] == np.inf:
+                robot.from_start[robot.start] = 0  # from the first arrival on, there is a way to beat
+                shorten(robot.lands, robot.lengths, robot.beeline, robot.from_start, robot.start, robot.goal)
+            elif robot.from_start[state] + length < robot.from_start[landed] - TIE:
+                shorten(robot.lands, robot.lengths, robot.beeline, robot.from_start, state, robot.goal)
         else:
             route = _search(robot, state)
             if not route:
@@ -130,16 +139,18 @@ def _explore(world: Physics, robot: Robot, pause: int, rng: np.random.Generator)
 @inline
 def _worth_trying(robot: Robot, state: int, lost: bool) -> bool:
     best_case = robot.from_start[state] + robot.beeline[state]
-    return robot.untried[state] > 0 and (lost or best_case < robot.from_start[robot.goal] - TIE)
+    # With `and` and `or`, Numba would count references to all the robot's arrays at every call.
+    worth: bool = (robot.untried[state] > 0) & (lost | (best_case < robot.from_start[robot.goal] - TIE))
+    return worth
 
 
 @inline
-def _choose_untried(robot: Robot, state: int, rng: np.random.Generator) -> int:
+def _choose_untried(lengths: Floats, last_error: Floats, rng: np.random.Generator) -> int:
     """Untried moves tie in value. Take the one that disappointed least when it was last new."""
     chosen, best = 0, -np.inf
-    for move in range(len(robot.last_error)):
-        score = robot.last_error[move] + 1e-3 * rng.random()
-        if robot.lengths[state, move] == 0 and score > best:
+    for move in range(len(lengths)):
+        score = last_error[move] + 1e-3 * rng.random()
+        if lengths[move] == 0 and score > best:
             chosen, best = move, score
     return chosen
 
@@ -158,16 +169,6 @@ def _learn_from(robot: Robot, state: int, move: int, landed: int, length: float)
     robot.lands[state, move], robot.lengths[state, move] = landed, length
     number = 1 + state * n_moves + move
     robot.earlier_arrival[number], robot.last_arrival[landed] = robot.last_arrival[landed], number
-    if robot.knows_route[landed] and not robot.knows_route[state]:
-        _spread_route(robot, state)
-    if landed == robot.goal and robot.from_start[landed] == np.inf:
-        state = robot.start
-    elif (
-        not robot.knows_route[robot.start]
-        or robot.from_start[state] + length > robot.from_start[landed] - TIE
-    ):
-        return
-    shorten(robot.lands, robot.lengths, robot.beeline, robot.from_start, state, robot.goal)
 
 
 @kernel
@@ -198,10 +199,10 @@ def shorten(
         if best_case > from_start[state] + beeline[state]:
             continue  # it was reached by a shorter way after it was queued
         for move in range(lands.shape[1]):
-            landed, total = np.int64(lands[state, move]), from_start[state] + lengths[state, move]
+            landed, total = lands[state, move], from_start[state] + lengths[state, move]
             if lengths[state, move] and total < from_start[landed] - TIE:
                 from_start[landed] = total
-                heappush(queue, (total + beeline[landed], landed))
+                heappush(queue, (total + beeline[landed], landed + 0))  # + 0 widens it to 64 bits
 
 
 @kernel

@@ -89,7 +89,7 @@ class World:
         here = np.flatnonzero(states >= 0)
         kind = kinds[here]
         lands = np.empty((len(here), len(self.steps)), np.int32)
-        for move, (across, down) in enumerate(self.steps * (1, self._states.shape[1])):
+        for move, (across, down) in enumerate((self.steps * [1, len(self._states[0])]).tolist()):
             there = here + across + down
             passes = (kinds[there] == kind) & (kinds[here + across] == kind) & (kinds[here + down] == kind)
             lands[:, move] = states[np.where(passes, there, here)]
@@ -102,6 +102,7 @@ def _cells_that_fit(grid: GridMap, radius: float) -> Ints:
     count = np.count_nonzero(passable)
     if not 0 < count <= MAX_STATES:
         raise InputError(f"{grid.name} has {count:,} free cells. A map needs 1 to {MAX_STATES:,}.")
+    checks.fits_in_memory(300 * int(count), f"Learning on {grid.name}", "Use a coarser map.")
     cells = np.argwhere(passable)[:, ::-1]
     if radius:
         cells = cells[grid.clearance(cells, limit=radius) >= radius * (1 - 1e-9)]

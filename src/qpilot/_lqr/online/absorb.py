@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from qpilot._jit import inline, kernel
+from qpilot._lqr.online.compiled import helper, kernel
+from qpilot._lqr.online.loop import HUGE
 from qpilot._lqr.online.memory import (
     KEEP,
     NEAR,
@@ -24,6 +25,7 @@ FAR = 1.5  # an excursion: the state is exp(1.5) times its usual size
 
 _PRECISION = 1e-9  # a miss below this share of the state is rounding
 _WINNING_LEAD, _HANDICAP = 12.0, 0.4
+_TRIAL = 64  # rows for each regressor
 
 
 @kernel
@@ -47,31 +49,44 @@ def absorb(memory: Memory, x: Floats, u: Floats, follows: bool) -> int:
         _fold(memory, a, _weigh(memory, a), size)
         if accounts[a].rows < 256 or accounts[a].rows % 32 == 0 or status.trial or accounts[a].novelty > 1:
             _solve(memory, a)
-    due = trusted.rows >= status.due or (status.eager and trusted.novelty > 1)
+    due = trusted.rows >= status.due or (status.eager and trusted.novelty > 1 + 32 * len(x) / trusted.rows)
     return news | (DUE if due and trusted.scored > 1 else 0)
 
 
-@inline
+@helper
 def _slide(memory: Memory, x: Floats, u: Floats, follows: bool) -> float:
-    """Add the new row to each view's sum, and return its size. A gap empties the sums, and has size 0."""
-    n, m, sums, row = len(x), len(u), memory.sums, memory.work
-    row[m, 0], size = 1, 1e-100
+    """Add the new row to each view's sum, and return its size; or 0 if it is no row to learn from.
+
+    A forecast bridges a short gap, since its error cancels in the sums as noise does. Others empty them.
+    """
+    status, n, m, sums, row = memory.status[0], len(x), len(u), memory.sums, memory.work
+    row[m, 0], size, guessed = 1, 1e-100, False
     for j in range(m):
         row[j, 0] = u[j] - memory.origin[j]
     for i in range(n):
         row[m + 1 + i, 0] = memory.before[i] - memory.origin[m + i]
-        row[m + 1 + n + i, 0] = x[i] - memory.before[i]
-        memory.before[i] = x[i]
+    can_guess = follows and memory.accounts[TRUSTED].scored > RECENT and status.bridged < RECENT
+    for i in range(n):
+        step, reading = x[i] - memory.before[i], x[i]
+        if can_guess and not abs(reading) < HUGE:
+            step, guessed = 0.0, True
+            for j in range(m + 1 + n):
+                step += memory.laws[TRUSTED, i, j] * row[j, 0]
+            reading = memory.before[i] + step
+        row[m + 1 + n + i, 0], memory.before[i] = step, reading
+    status.bridged = status.bridged + 1 if guessed or status.guessed else 0
+    status.guessed = guessed
+
     for j in range(len(sums)):
         size += memory.metric[j] * row[j, 0] ** 2
     follows = follows and size < 1e140
     for j in range(len(sums)):
         for w in range(VIEWS):
             sums[j, w] = KEEP[w] * sums[j, w] + row[j, 0] if follows else 0.0
-    return size if follows else 0.0
+    return size if follows and not status.bridged else 0.0
 
 
-@inline
+@helper
 def _track_level(memory: Memory, level: float) -> int:
     """Raise an alarm each time that a state far from its usual size has doubled, if the gain is in doubt."""
     status, trusted = memory.status[0], memory.accounts[TRUSTED]
@@ -87,7 +102,7 @@ def _track_level(memory: Memory, level: float) -> int:
     return ALARMED
 
 
-@inline
+@helper
 def _predict(memory: Memory, a: int, x: Floats, size: float) -> None:
     """Note by how much an account misses the new row, and how much of that its own doubt does not excuse."""
     account, regressors = memory.accounts[a], memory.laws.shape[2]
@@ -102,6 +117,8 @@ def _predict(memory: Memory, a: int, x: Floats, size: float) -> None:
             moved += abs(term)
         square, rounding = miss**2, (_PRECISION * (moved + abs(x[i])) + 1e-140) ** 2
         memory.misses[a, RECENT, i] = square + rounding
+        if a == TRUSTED:
+            memory.motion[i] = moved
         if account.rows < 16 * regressors or square > 9 * memory.noise[a, i]:
             if w != view:
                 view, leverage = w, _leverage(memory, a, w) * (1 / size if w == NEAR else account.weight) ** 2
@@ -109,7 +126,7 @@ def _predict(memory: Memory, a: int, x: Floats, size: float) -> None:
         memory.misses[a, account.scored % RECENT, i] = square + rounding
 
 
-@kernel
+@helper
 def _leverage(memory: Memory, a: int, w: int) -> float:
     """z'(R'R)⁻¹z: how far the new row's regressors z lie outside those that the factor R has seen."""
     solved, total = memory.work, 0.0
@@ -122,7 +139,7 @@ def _leverage(memory: Memory, a: int, w: int) -> float:
     return total if total < 1e200 else 1e200
 
 
-@inline
+@helper
 def _surprise(memory: Memory, a: int) -> tuple[float, float, float]:
     """An account's miss² over its noise: now, over recent rows, and over those but the last."""
     n, latest = len(memory.before), memory.accounts[a].scored % RECENT
@@ -136,17 +153,19 @@ def _surprise(memory: Memory, a: int) -> tuple[float, float, float]:
     return now, (now + earlier) / RECENT, earlier / (RECENT - 1)
 
 
-@inline
+@helper
 def _suspicious(memory: Memory) -> bool:
     """Whether the misses have leapt or, with no trial under way, have grown."""
     status, trusted = memory.status[0], memory.accounts[TRUSTED]
     if trusted.scored <= RECENT or status.seen - status.opened < RECENT:
         return False
     now, lately, earlier = _surprise(memory, TRUSTED)
-    return bool(now > 100 * max(earlier, 1) or (not status.trial and (lately > 12 or trusted.strain > 2)))
+    chance = 4 * np.sqrt((1 / 512 + 2 / (trusted.settled + 1)) / len(memory.before))
+    grown = lately > 12 or trusted.strain > 2 or trusted.fatigue > 1 + max(chance, 0.1)
+    return bool(now > 100 * max(earlier, 1) or (grown and not status.trial))
 
 
-@inline
+@helper
 def _weigh(memory: Memory, a: int) -> float:
     """A row's weight is one over the noise about it. In a trial, the trusted account's noise cannot rise."""
     account = memory.accounts[a]
@@ -154,6 +173,7 @@ def _weigh(memory: Memory, a: int) -> float:
         return float(account.weight)
     now, lately, _ = _surprise(memory, a)
     account.strain += (min(now, 20) - account.strain) / 64
+    account.fatigue += (min(now, 20) - account.fatigue) / 512
     if account.scored % RECENT == 0:
         if lately < 0.1:
             account.settled = 0
@@ -162,7 +182,7 @@ def _weigh(memory: Memory, a: int) -> float:
     return float(account.weight / np.sqrt(max(1, lately / 3, now / 10)))
 
 
-@kernel
+@helper
 def _update_noise(memory: Memory, a: int) -> None:
     account = memory.accounts[a]
     account.settled = min(account.settled + RECENT, 32_768)
@@ -175,7 +195,7 @@ def _update_noise(memory: Memory, a: int) -> None:
         account.weight = np.exp(min((account.unit - _log_noise(memory, a)) / 2, 8))
 
 
-@inline
+@helper
 def _log_noise(memory: Memory, a: int) -> float:
     total = 0.0
     for i in range(len(memory.before)):
@@ -183,7 +203,7 @@ def _log_noise(memory: Memory, a: int) -> float:
     return total / len(memory.before)
 
 
-@inline
+@helper
 def _fold(memory: Memory, a: int, weight: float, size: float) -> None:
     """Rotate each view's row into its factor, by Givens's method."""
     account, factors, row, width = memory.accounts[a], memory.factors, memory.work, len(memory.sums)
@@ -208,7 +228,7 @@ def _fold(memory: Memory, a: int, weight: float, size: float) -> None:
     account.novelty += 1 - left**2 - account.novelty / 16
 
 
-@kernel
+@helper
 def _solve(memory: Memory, a: int) -> None:
     """Once the rows have full rank, fit each state's law on the view under which it is likeliest."""
     account, factors = memory.accounts[a], memory.factors
@@ -228,7 +248,7 @@ def _solve(memory: Memory, a: int) -> None:
         _substitute(factors, a, best, memory.laws[a, i])
 
 
-@inline
+@helper
 def _become_ready(memory: Memory, a: int) -> bool:
     account, factors = memory.accounts[a], memory.factors
     _, n, regressors = memory.laws.shape
@@ -245,7 +265,7 @@ def _become_ready(memory: Memory, a: int) -> bool:
     return True
 
 
-@inline
+@helper
 def _squares(factors: Floats, a: int, first: int, column: int, w: int) -> float:
     total = 0.0
     for i in range(first, column + 1):
@@ -253,7 +273,7 @@ def _squares(factors: Floats, a: int, first: int, column: int, w: int) -> float:
     return total
 
 
-@inline
+@helper
 def _substitute(factors: Floats, a: int, w: int, law: Floats) -> None:
     """Divide `law` by the regressors' triangle."""
     for j in range(len(law) - 1, -1, -1):
@@ -262,7 +282,7 @@ def _substitute(factors: Floats, a: int, w: int, law: Floats) -> None:
         law[j] /= factors[a, j, j, w]
 
 
-@kernel
+@helper
 def _open_trial(memory: Memory, inputs: int) -> None:
     """The first rows of a factor hold all that is known of the inputs and the offset."""
     status, accounts = memory.status[0], memory.accounts
@@ -273,40 +293,50 @@ def _open_trial(memory: Memory, inputs: int) -> None:
     memory.factors[NEW_PLANT].fill(0)
     memory.sums.fill(0)
     accounts[NEW_PLANT].rows, accounts[NEW_PLANT].tilt = 0, 0
-    status.trial, status.opened = 64 * memory.laws.shape[2], status.seen
+    status.trial, status.opened = _TRIAL * memory.laws.shape[2], status.seen
 
 
-@kernel
+@helper
 def _judge_rivals(memory: Memory) -> int:
     """Add each rival's evidence to its lead, and let a clear winner change places with the trusted one."""
-    status, accounts, n = memory.status[0], memory.accounts, len(memory.before)
+    status, accounts = memory.status[0], memory.accounts
     status.trial -= 1
-    if not status.trial:
-        accounts[TRUSTED].settled, accounts[TRUSTED].strain = 0, 1
+    if not status.trial:  # Nothing did better, so the noise itself has grown.
+        accounts[TRUSTED].settled, accounts[TRUSTED].strain, accounts[TRUSTED].fatigue = 0, 1, 1
     for a in range(NEW_INPUTS, NEW_PLANT + 1):
-        if not accounts[a].scored:
-            continue
-        theirs = ours = float(n)
-        strangeness = 0.0
-        for i in range(n):
-            noise = min(memory.noise[TRUSTED, i], memory.noise[a, i])
-            theirs += memory.misses[TRUSTED, RECENT, i] / noise
-            ours += memory.misses[a, RECENT, i] / noise
-            strangeness += memory.misses[a, accounts[a].scored % RECENT, i] / (n * memory.noise[TRUSTED, i])
-        evidence = np.log(theirs / ours) - _HANDICAP
-        if strangeness > 10 and theirs < 1e4 * ours:  # In a fall, any local fit does somewhat better.
-            evidence = min(evidence, 0.5)
-        accounts[a].lead = max(accounts[a].lead + evidence, 0)
+        if accounts[a].scored:
+            accounts[a].lead = max(accounts[a].lead + _evidence(memory, a), 0)
         if accounts[a].lead > _WINNING_LEAD:
             _swap(memory, a, a < 0)
-            accounts[TRUSTED].strain, status.since, status.due = 1, status.opened, 0
+            accounts[TRUSTED].strain, accounts[TRUSTED].fatigue = 1, 1
+            status.since, status.due = status.opened, 0
             for b in range(3):
                 accounts[b].lead = 0
             return CHANGED
     return 0
 
 
-@kernel
+@helper
+def _evidence(memory: Memory, a: int) -> float:
+    """The logarithm of how much better a rival predicted the latest row, less a handicap."""
+    n, misses, rival = len(memory.before), memory.misses, memory.accounts[a]
+    theirs, ours, strangeness, gross, exact = float(n), float(n), 0.0, False, True
+    for i in range(n):
+        noise = min(memory.noise[TRUSTED, i], memory.noise[a, i])
+        theirs += misses[TRUSTED, RECENT, i] / noise
+        ours += misses[a, RECENT, i] / noise
+        strangeness += misses[a, rival.scored % RECENT, i] / (n * memory.noise[TRUSTED, i])
+        gross |= misses[TRUSTED, RECENT, i] > (0.03 * memory.motion[i]) ** 2
+        exact &= misses[a, RECENT, i] < (10 * _PRECISION * (memory.motion[i] + abs(memory.before[i]))) ** 2
+    evidence = float(np.log(theirs / ours)) - _HANDICAP
+    if not (exact or gross or (a == NEW_PLANT and rival.rows > _TRIAL * memory.laws.shape[2] * 3 // 4)):
+        return min(evidence, 0.0)  # A slow drift leaves time for a rival to gather rows.
+    if strangeness > 10 and theirs < 1e4 * ours:
+        return min(evidence, 0.5)  # In a fall, any local fit does somewhat better.
+    return evidence
+
+
+@helper
 def _swap(memory: Memory, a: int, copy: bool) -> None:
     """Put the trusted account in the place of rival `a`, and that in its place unless this is a copy."""
     _exchange(memory.factors.reshape(3, -1), a, copy)
@@ -317,7 +347,7 @@ def _swap(memory: Memory, a: int, copy: bool) -> None:
     _exchange(memory.accounts.view(np.int64).reshape(3, -1), a, copy)
 
 
-@inline
+@helper
 def _exchange(table: Any, a: int, copy: bool) -> None:
     for k in range(table.shape[1]):
         table[TRUSTED, k], table[a, k] = table[TRUSTED if copy else a, k], table[TRUSTED, k]

@@ -1,6 +1,5 @@
 """An actor and a critic that learn the optimal gain inside the user's own loop."""
 
-from collections.abc import Callable
 from os import PathLike
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike
 from qpilot._errors import InputError, NotLearned
 from qpilot._lqr import checks
 from qpilot._lqr.online import loop, settings
+from qpilot._lqr.online.compiled import entry_point
 from qpilot._lqr.online.gradient import Gradient
 from qpilot._lqr.online.journal import Event, EventKind, Journal, Weights
 from qpilot._lqr.online.least_squares import LeastSquares
@@ -213,8 +213,8 @@ class OnlineLQR:
             self._loop.status["tick"],
         )
         self._follows = self._frozen = False
-        self._command = _compiled(loop.command, self._loop)
-        self._learn = _compiled(self._learner.kernel, self._learner.arrays, self._x, self._u, False)
+        self._command = entry_point(loop.command, self._loop)
+        self._learn = entry_point(self._learner.kernel, self._learner.arrays, self._x, self._u, False)
         fill(self._loop.probe, 0, settings)
 
     def _attend(self, news: int) -> None:
@@ -237,13 +237,3 @@ def _first_critic(settings: Settings) -> Floats:
     """The weights for which K0 is greedy, and which are otherwise those of the running cost."""
     Q, R, K = settings.cost.Q, settings.cost.R, settings.K0
     return np.block([[Q + K.T @ R @ K, K.T @ R], [R @ K, R]])
-
-
-_ENTRY_POINTS: dict[object, Callable[..., int]] = {}
-
-
-def _compiled(kernel: Any, *arguments: object) -> Callable[..., int]:
-    """The kernel's machine code, compiled now. Calling it directly skips a slow check of the types."""
-    if kernel not in _ENTRY_POINTS:
-        _ENTRY_POINTS[kernel] = kernel.compile(tuple(map(kernel.typeof_pyval, arguments)))
-    return _ENTRY_POINTS[kernel]

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpilot._jit import inline, kernel
+from qpilot._lqr.online.compiled import helper, kernel
 from qpilot._lqr.online.journal import Journal, Weights
 from qpilot._lqr.online.loop import Loop
 from qpilot._lqr.online.settings import Settings
@@ -97,7 +97,7 @@ def descend(descent: Descent, x: Floats, u: Floats, follows: bool) -> int:
     return DUE if status.seen >= status.due else 0
 
 
-@inline
+@helper
 def _step(descent: Descent, now: int, h: float) -> None:
     status, past, W, K, z = descent.status[0], descent.past, descent.W, descent.K, descent.work
     (m, n), first, new, old = K.shape, (now + 1) % len(past), len(K), len(K) + 1
@@ -145,13 +145,13 @@ def _step(descent: Descent, now: int, h: float) -> None:
             W[i, j] = W[j, i] = W[i, j] + change / (1 if i == j else 2)
 
 
-@inline
+@helper
 def _exact_step(rate: float, size: float) -> float:
     """Under dv/dt = −rate · s (s·v − c), v moves in unit time by this times −s (s·v − c). `size` is s·s."""
     return float(-np.expm1(-rate * size) / size) if size else rate
 
 
-@inline
+@helper
 def _greedy_gain(W: Floats, rows: Floats, n: int, m: int) -> None:
     """Reduce [W_ux W_uu] to [W_uu⁻¹ W_ux, I] in the first m of `rows`, by Gauss and Jordan's method."""
     for j in range(m):

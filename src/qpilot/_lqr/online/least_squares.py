@@ -25,7 +25,7 @@ class LeastSquares:
         self.kernel, self.arrays = absorb.absorb, Memory.of(settings)
         self.busy = False
         self._plan: Slices[Proposal | None] | None = None
-        self._basis: tuple[Floats, int] | None = None  # the laws and rows that the plan began from
+        self._basis: tuple[Floats, Floats, int] | None = None  # the laws, K and rows that the plan began from
         self._done = 0  # slices of the plan
         self._status = self.arrays.status[0]
         self._white = self.white(planner.DRAWS)
@@ -50,7 +50,7 @@ class LeastSquares:
         status = self._status
         if news & absorb.SUSPECTED:
             status["due"] = min(status["due"], self._rows + status["trial"] // 4)
-            self.loop.status["wanted"] = max(self.loop.status["wanted"][0], 3 * PROBE_FLOOR)
+            self.loop.status["wanted"] = max(self.loop.status["wanted"][0], SOFT_START)
         if news & absorb.CHANGED:
             status["upset"] = True
         urgent = news & (absorb.CHANGED | absorb.ALARMED)
@@ -89,9 +89,9 @@ class LeastSquares:
     def _young(self) -> bool:
         return bool(self._rows <= 2 * self.arrays.laws.shape[2])
 
-    def _begin(self, basis: tuple[Floats, int] | None = None) -> None:
-        laws, rows = self._basis = basis or (self.plausible_laws(self._white), self._rows)
-        self._plan = planner.propose(laws, self.loop.K.copy(), rows, self.settings)
+    def _begin(self, basis: tuple[Floats, Floats, int] | None = None) -> None:
+        self._basis = basis or (self.plausible_laws(self._white), self.loop.K.copy(), self._rows)
+        self._plan = planner.propose(*self._basis, self.settings)
         self.busy, self._done = True, 0
 
     def _hurry(self, time: float) -> None:
@@ -112,7 +112,7 @@ class LeastSquares:
             self.busy, self._status["hurried"], self._plan, self._basis = False, False, None, None
 
     def _decide(self, proposal: Proposal | None, time: float, paused: bool) -> float:
-        """Take the proposed gain, keep the one in use, or go back to K0. Return the bound that results."""
+        """Take the proposed gain, keep the one in use, or go back to the user's. Return the bound that results."""
         if proposal is None:
             return np.inf
         if self._status["upset"] and self._overturns(proposal):
@@ -125,15 +125,15 @@ class LeastSquares:
         # A gain that is seen to fail gives way to a doubtful one.
         failing = contest.old_fails > 0.9 and (paused or excursion > absorb.FAR)
         hopeless = excursion > 2 * absorb.FAR and not (paused or contest.can_retreat)
-        if failing and (contest.new_fails <= 0.5 or hopeless):
+        if failing and not self.settings.guarded and (contest.new_fails <= 0.5 or hopeless):
             self._adopt(proposal._replace(shift=self.loop.inputs["holding"] - self.settings.u0), time)
         elif contest.old_fails >= 0.5 and (paused or (contest.can_retreat and excursion > absorb.FAR)):
-            self.loop.K[...], self.loop.inputs["holding"] = self.settings.K0, self.settings.u0
-            self.journal.record(self.journal.weights[0]._replace(time=time))
+            self.loop.K[...], self.loop.inputs["holding"] = self.settings.refuge, self.settings.u0
+            self.journal.record(self.journal.weights[0]._replace(time=time, K=self.settings.refuge))
         return np.inf
 
     def _overturns(self, proposal: Proposal) -> bool:
-        """Whether a law that was trusted is now clearly wrong. On a nonlinear plant, rivals also win by a hair."""
+        """Whether a trusted law is now clearly wrong. On a nonlinear plant, rivals also win by a hair."""
         R, K = self.settings.cost.R, proposal.policy.K
         moved, shifted = K - self.loop.K, self.settings.u0 + proposal.shift - self.loop.inputs["holding"]
         differs = np.vdot(moved, R @ moved) > 0.05**2 * np.vdot(K, R @ K)
@@ -149,6 +149,7 @@ class LeastSquares:
             u0 + proposal.shift,
         )
         loop.steps[:, m] -= loop.steps[:, :m] @ u0
+        loop.status["untried"] = False
         if "gain" not in self.journal.counts:
             self.journal.note(time, "gain")
         self.journal.record(Weights(time, policy.W, policy.K, proposal.bound))
@@ -158,10 +159,12 @@ class LeastSquares:
         status = self._status
         curved = (self.arrays.chosen[TRUSTED] == NEAR).sum() > self.settings.n / 2
         largest = SOFT_START if curved else 1  # where misses grow with the state, a larger probe teaches less
-        self.loop.status["wanted"] = min(PROBE_FLOOR * max(bound / _FIRM, 1) ** 0.5, largest)
+        least = SOFT_START if status["trial"] and bound > EXACT and not curved else PROBE_FLOOR
+        self.loop.status["wanted"] = min(max(PROBE_FLOOR * (bound / _FIRM) ** 0.5, least), largest)
         age = min(self._rows, status["seen"] - status["since"])
-        wait = age * (3 if bound < EXACT / 100 else 0.5 if bound < 0.1 else 0.2)
-        status["due"], status["eager"] = self._rows + min(max(int(wait), 1), _LONGEST_WAIT), bound > EXACT
+        wait = age * (3 if bound < EXACT / 100 else 0.5 if bound < 0.1 else 0.3)
+        longest = status["trial"] + 1 if least > PROBE_FLOOR else _LONGEST_WAIT
+        status["due"], status["eager"] = self._rows + min(max(int(wait), 1), longest), bound > EXACT
 
 
 @cache

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpilot._jit import inline, kernel
+from qpilot._lqr.online.compiled import helper, kernel
 from qpilot._lqr.online.settings import Settings
 from qpilot._types import Floats
 
@@ -30,6 +30,7 @@ _STATUS = np.dtype(
         ("blind", int),  # samples in a row with a reading missing
         ("still", int),  # samples in a row in which no input stirred the plant
         ("fallen_back", int),  # samples since falling back, or 0
+        ("untried", int),  # whether K is still K0, with a fallback standing by
         ("rest", float),  # how far toward its limits the state lies when all is well
         ("level", float),  # the probe's share of its full size ...
         ("wanted", float),  # ... the share that it moves toward ...
@@ -62,7 +63,8 @@ class Loop(NamedTuple):
             settings.u0,
         )
         status["hold"], status["rest"], status["wanted"], status["ceiling"] = settings.hold, 1, 1, 1
-        status["level"] = 1 if settings.laws else SOFT_START
+        status["level"] = 0.02 if settings.bounded else 1 if settings.laws else SOFT_START
+        status["untried"] = settings.guarded and not settings.laws
         return cls(
             x=np.zeros(n),
             u=settings.u0.copy(),
@@ -120,7 +122,7 @@ def command(loop: Loop) -> int:
     return news | (PROBE_SPENT if status.tick % PROBE_BLOCK == 0 else 0)
 
 
-@inline
+@helper
 def _note_input(loop: Loop) -> None:
     """Log the input that really acted. It stirred the plant unless it stood still or was feedback alone."""
     status = loop.status[0]
@@ -136,7 +138,7 @@ def _note_input(loop: Loop) -> None:
         channel.extra = extra
 
 
-@inline
+@helper
 def _read_state(loop: Loop) -> int:
     """Take each reading or, where it is missing, its forecast. After a long gap, assume the setpoint."""
     status, states, m = loop.status[0], loop.states, len(loop.u)
@@ -159,7 +161,7 @@ def _read_state(loop: Loop) -> int:
     return WENT_BLIND if status.blind == 1 else 0
 
 
-@inline
+@helper
 def _guard(loop: Loop) -> int:
     """Fall back when the state is headed over halfway from its rest to a limit; resume once it is back."""
     status, depth = loop.status[0], 0.0
@@ -174,14 +176,17 @@ def _guard(loop: Loop) -> int:
     if status.fallen_back:
         status.fallen_back = 0 if share < 0.2 else status.fallen_back + 1
         return 0 if status.fallen_back else RESUMED
-    if share > 0.5:
-        status.fallen_back, status.ceiling = 1, max(status.level / 2, 1e-3)
+    if share > (0.2 if status.untried else 0.5):
+        for j in range(len(loop.u) if status.untried else 0):  # K0 has failed, so learning goes on without it
+            for i in range(len(loop.x)):
+                loop.K[j, i] = loop.fallback[j, i]
+        status.fallen_back, status.untried, status.ceiling = 1, False, max(status.level / 2, 1e-3)
         return FELL_BACK
     status.ceiling = min(status.ceiling * (1.001 if share < 0.2 else 1), 1)
     return 0
 
 
-@inline
+@helper
 def _log(loop: Loop) -> None:
     status, n = loop.status[0], len(loop.x)
     row = status.logged % len(loop.log)

@@ -33,6 +33,7 @@ _ACCOUNT = np.dtype(
         ("weight", float),  # of a row with the usual noise
         ("tilt", float),  # the sum of log(weight in the view NEAR / weight in the others)
         ("strain", float),  # the mean of miss² / noise over about 64 rows
+        ("fatigue", float),  # the same over about 512 rows
         ("novelty", float),  # the leverage of about the last 16 rows: above 1, they outweigh all before them
         ("lead", float),  # its log-odds against the trusted account
     ]
@@ -40,6 +41,8 @@ _ACCOUNT = np.dtype(
 _STATUS = np.dtype(
     [
         ("seen", int),  # samples so far
+        ("bridged", int),  # rows in a row that have rested on a forecast, or 0
+        ("guessed", int),  # whether the last sample does
         ("since", int),  # the sample at which the plant last changed
         ("opened", int),  # the sample at which the last trial opened
         ("trial", int),  # rows left in the trial
@@ -59,6 +62,7 @@ class Memory(NamedTuple):
     origin: Floats  # [u0, setpoint]
     metric: Floats  # of [u, 1, x, Δx]: a row's size is Σ metric · row²
     before: Floats  # the last sample
+    motion: Floats  # the size of the terms that made up each state's latest Δx
     sums: Floats  # (column, view): the latest row
     work: Floats
     factors: Floats  # (account, row, column, view)
@@ -80,6 +84,7 @@ class Memory(NamedTuple):
             origin=np.concatenate([settings.u0, settings.setpoint]),
             metric=np.concatenate([r / 1000, [0], q, q / 10_000]),
             before=np.zeros(n),
+            motion=np.zeros(n),
             sums=np.zeros((regressors + n, VIEWS)),
             work=np.zeros((regressors + n + 2, VIEWS)),
             factors=np.zeros((3, regressors + n, regressors + n, VIEWS)),

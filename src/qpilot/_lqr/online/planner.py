@@ -6,10 +6,10 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from qpilot._errors import NotLearned
-from qpilot._jit import inline, kernel
 from qpilot._lqr import critic
 from qpilot._lqr.critic import MAX_DOUBLINGS, Policy, Problem
 from qpilot._lqr.model import mean_cost
+from qpilot._lqr.online.compiled import helper, kernel
 from qpilot._lqr.online.settings import Settings
 from qpilot._types import Floats
 
@@ -29,7 +29,7 @@ class Contest(NamedTuple):
     new_wins: float
     new_fails: float
     old_fails: float
-    can_retreat: bool  # whether K0 is stable on the fitted plant
+    can_retreat: bool  # whether the user's own gain is stable on the fitted plant
 
 
 class Proposal(NamedTuple):
@@ -59,7 +59,7 @@ def propose(laws: Floats, K: Floats, rows: int, settings: Settings) -> Slices[Pr
         if bound > CONVINCING:  # Over a horizon longer than the data, every gain may drift.
             rate = 1 / (rows * dt)
             shares = yield from _compare([each.discounted(rate) for each in plausible], policy.K, K)
-            contest = Contest(*shares, can_retreat=problem.growth(settings.K0) < rate)
+            contest = Contest(*shares, can_retreat=problem.growth(settings.refuge) < rate)
             yield
         return Proposal(policy, _holding_shift(laws, problem, policy), bound, contest)
     except (NotLearned, np.linalg.LinAlgError, ValueError, OverflowError):  # the laws are still nonsense
@@ -170,7 +170,7 @@ def sum_in_place(stack: Floats, totals: Floats, work: Floats) -> None:
                 P[i, j] = P[j, i] = (P[i, j] + P[j, i]) / 2 if remaining <= 1e-18 else np.inf
 
 
-@inline
+@helper
 def _add_product(total: Floats, left: Floats, right: Floats) -> None:
     for i in range(len(total)):
         for j in range(len(total)):

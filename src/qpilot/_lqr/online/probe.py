@@ -4,7 +4,7 @@ from typing import get_args
 
 import numpy as np
 
-from qpilot._jit import inline, kernel
+from qpilot._lqr.online.compiled import helper, kernel
 from qpilot._lqr.online.settings import ProbeKind, Settings
 from qpilot._types import Floats
 
@@ -36,7 +36,7 @@ def _fill(block: Floats, start: int, kind: int, seed: int, size: Floats) -> None
             block[row, j] = size[j] * min(max(value, -1.0), 1.0)
 
 
-@inline
+@helper
 def _uniform(stream: int, k: int) -> float:
     """The k-th number in (−1, 1) of a stream, by the SplitMix64 hash."""
     z = np.uint64(stream) * np.uint64(0xD1342543DE82EF95) + np.uint64(k) * np.uint64(0x9E3779B97F4A7C15)

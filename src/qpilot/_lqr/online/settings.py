@@ -73,6 +73,21 @@ class Settings:
         return len(self.u0)
 
     @property
+    def bounded(self) -> bool:
+        """Whether any state has a limit."""
+        return bool(np.isfinite(self.x_limits).any())
+
+    @property
+    def guarded(self) -> bool:
+        """Whether a trusted gain stands by, so that there is no need to gamble on a doubtful one."""
+        return self.fallback is not None and self.bounded
+
+    @property
+    def refuge(self) -> Floats:
+        """The gain to go back to when a learned one fails."""
+        return self.K0 if self.fallback is None else self.fallback
+
+    @property
     def hold(self) -> int:
         """For how many samples each command is held."""
         return self.laws.interval if self.laws and self.laws.reading == "greedy" else 1

@@ -56,7 +56,7 @@ def simulate(
     """Blocks of states and inputs. They end early if the state diverges."""
     settings, state, done = agent.settings, x0, 0
     rng, plant = np.random.default_rng([settings.seed, 1]), np.hstack([model.F, model.G])
-    compiled = settings.laws and not np.isfinite(settings.x_limits).any()
+    compiled = settings.laws and not settings.bounded
     while done < samples:
         count = min(1 + done // 32 if compiled else _BLOCK, _BLOCK, samples - done)
         x, u = np.empty((count + 1, model.n)), np.empty((count, model.m))

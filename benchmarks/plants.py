@@ -42,11 +42,12 @@ class Plant:
     def stable(self):
         return np.linalg.eigvals(self.A).real.max() < -1e-12
 
-    def sampled(self, dt=None):
+    def sampled(self, dt=None, weights=None):
         """F, G, and the matrix of the cost over one period (Van Loan's integral)."""
         n, size = self.n, self.n + self.m
         M = np.vstack([np.hstack([self.A, self.B]), np.zeros((self.m, size))])
-        E = scipy.linalg.expm(np.block([[-M.T, np.eye(size)], [0 * M, M]]) * (dt or self.dt))
+        weights = np.eye(size) if weights is None else weights
+        E = scipy.linalg.expm(np.block([[-M.T, weights], [0 * M, M]]) * (dt or self.dt))
         C = E[size:, size:].T @ E[:size, size:]
         return E[size : size + n, size : size + n], E[size : size + n, size + n :], (C + C.T) / 2
 

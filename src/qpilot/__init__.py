@@ -24,7 +24,12 @@ _HOMES = {
     "learn": "_api.learn",
     "solve": "_api.learn",
     "navigate": "_api.navigate",
+    "navigate_scenario": "_api.navigate",
     "QAgent": "_tabular.agent",
+    "MDP": "_tabular.mdp",
+    "Schedule": "_tabular.schedules",
+    "ErrorDriven": "_tabular.schedules",
+    "FunctionSchedule": "_tabular.schedules",
     "VariableDiscount": "_tabular.schedules",
 }
 __all__ = sorted(_HOMES)

@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import json
 import math
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -51,7 +52,7 @@ def _run(words: list[str], as_json: bool) -> int:
     del values["json"]
     options = job.Options(**values)
     files = (options.out, options.report) if isinstance(options, LearningOptions) else (None, None)
-    _check_destinations(options, [file for file in files if file])
+    _check_destinations(options)
 
     try:
         outcome = job.run(options)
@@ -72,23 +73,20 @@ def _run(words: list[str], as_json: bool) -> int:
         print(outcome)
     if cause:
         print(f"qpilot: {cause}", file=sys.stderr)
-    return NOT_LEARNED if cause else DONE
+    return INTERRUPTED if getattr(outcome, "interrupted", False) else NOT_LEARNED if cause else DONE
 
 
-def _check_destinations(options: Any, destinations: list[Path]) -> None:
+def _check_destinations(options: Any) -> None:
     """Before any work is done, refuse a destination that is a folder, or that would destroy an input."""
-    inputs: list[Any] = []
-    for field in dataclasses.fields(options):
-        if field.metadata.get("positional"):
-            value = getattr(options, field.name)
-            inputs += value if isinstance(value, list) else [value]
-    taken = {Path(name).resolve() for name in inputs if name}
-    for path in destinations:
-        if path.is_dir():
+    sources = [value for name, value in vars(options).items() if name not in ("out", "report")]
+    names = [item for value in sources for item in (value if isinstance(value, list) else [value])]
+    taken = {os.path.realpath(name) for name in names if isinstance(name, str | Path)}
+    for path in filter(None, (getattr(options, "out", None), getattr(options, "report", None))):
+        if path.is_dir() and isinstance(options, LearningOptions):
             raise InputError(f"Cannot write {path}: it is a folder. Give a file name.")
-        if path.resolve() in taken:
+        if os.path.realpath(path) in taken:
             raise InputError(f"{path} is named twice, and would be overwritten. Give another file name.")
-        taken.add(path.resolve())
+        taken.add(os.path.realpath(path))
 
 
 class _Parser(argparse.ArgumentParser):

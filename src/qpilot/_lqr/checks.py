@@ -36,10 +36,19 @@ def vector(name: str, value: ArrayLike, size: int, finite: bool = True) -> Float
     return np.broadcast_to(array, size).copy()
 
 
+def generator(rng: int | np.random.Generator | None) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"The seed rng must be a whole number from 0, or a NumPy Generator, not {rng!r}."
+        ) from None
+
+
 def matrix(name: str, value: ArrayLike, shape: tuple[int, int]) -> Floats:
-    """`value` as a matrix of this shape. A single row or column may be given flat."""
+    """`value` as a matrix of this shape. It may be given flat, row by row."""
     array = numbers(name, value)
-    if array.ndim < 2 and 1 in shape and array.size == max(shape):
+    if array.ndim < 2 and array.size == shape[0] * shape[1]:
         return array.reshape(shape)
     if array.shape != shape:
         raise InputError(f"{name} must have shape {shape}, but has shape {array.shape}.")

@@ -38,5 +38,5 @@ def evaluate(fit: Fit, cost: Cost, K: ArrayLike) -> Evaluation:
     least = float((critic.converge(problem, gain)[-1].P * start).sum())
     plausible = fit.timing.extend(replace(sampled, AB=sampled.AB + fit.errors / model.dt))
     F, G = np.split(np.eye(*problem.AB.shape) + model.dt * problem.AB, [problem.n], axis=1)
-    bound = judge(plausible, gain, start).bound
+    bound = fit.caution * judge(plausible, gain, start).bound
     return Evaluation(True, total, max(total / least - 1, 0.0), bound, loop_margins(F, G, gain, model.dt))

@@ -1,24 +1,27 @@
 """A learned state-feedback gain, and the step from a fit and weights to it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qpilot._errors import InputError, NotLearned
-from qpilot._lqr import checks, critic, text
+from qpilot._lqr import checks, critic, forecast, text
 from qpilot._lqr.cost import Cost
 from qpilot._lqr.evaluation import Evaluation, evaluate
 from qpilot._lqr.fit import Fit
 from qpilot._lqr.model import Model
-from qpilot._lqr.verdict import judge
+from qpilot._lqr.verdict import checked_limit, judge
 from qpilot._result import Result
 from qpilot._types import Floats
 
 if TYPE_CHECKING:
     from qpilot._lqr.controller import Controller
+
+
+_LAG_MARGIN = 1.5  # a hidden lag is known only roughly
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +57,7 @@ class LQRResult(Result):
     fit: Fit
     cost: Cost
     max_excess: float
+    validation: dict[str, float] | None = field(default=None, kw_only=True)  # the scores of --validate
 
     @property
     def model(self) -> Model:
@@ -106,11 +110,16 @@ class LQRResult(Result):
     ) -> "LQRResult":
         """The gain and the verdict for other weights, with no new fit."""
         cost = Cost.checked(Q, R, N, self.model.n, self.model.m)
-        return trusted(design(self.fit, cost, self.max_excess if max_excess is None else max_excess))
+        limit = self.max_excess if max_excess is None else checked_limit(max_excess)
+        return trusted(design(self.fit, cost, limit))
 
     def evaluate(self, K: ArrayLike) -> Evaluation:
         """The cost and margins of a gain that you already have, when it is held for `dt`."""
         return evaluate(self.fit, self.cost, K)
+
+    def validate(self, t: Any, x: Any, u: Any) -> dict[str, float]:
+        """The share of each state's variation in another run that the model predicts."""
+        return forecast.validate(self.fit, t, x, u)
 
     def controller(
         self, setpoint: ArrayLike | None = None, u_limits: tuple[ArrayLike, ArrayLike] | None = None
@@ -121,7 +130,19 @@ class LQRResult(Result):
         return state_controller(self, setpoint, u_limits)
 
     def summary(self) -> dict[str, Any]:
-        names = ("K", "P", "poles", "K_sampled", "dt", "x_op", "u_op", "excess_cost", "delay", "notes")
+        names = (
+            "K",
+            "P",
+            "poles",
+            "K_sampled",
+            "dt",
+            "x_op",
+            "u_op",
+            "excess_cost",
+            "delay",
+            "notes",
+            "validation",
+        )
         signals = {"states": self.fit.state_names, "inputs": self.fit.input_names}
         return {name: getattr(self, name) for name in names} | signals
 
@@ -131,11 +152,9 @@ class LQRResult(Result):
 
 def design(fit: Fit, cost: Cost, max_excess: float) -> LQRResult:
     """Learn the gains for these weights and judge them. A doubtful result has a `cause`."""
-    if not max_excess > 0:
-        raise InputError(f"max_excess must be above zero, not {max_excess!r}.")
     model, timing = fit.model, fit.timing
     sampled = model.sampled_problem(cost)
-    problem = timing.without_lag().extend(sampled)
+    problem = timing.lag_times(0).extend(sampled)
     continuous = None if any(timing.delay) else model.continuous_problem(cost)
     try:
         rounds = critic.learn_policy(problem, _rate(model.dt))
@@ -147,13 +166,15 @@ def design(fit: Fit, cost: Cost, max_excess: float) -> LQRResult:
     best = rounds[-1]
 
     # A lag is left out of the design, since the law sees only x. The verdict puts it back.
-    plausible = timing.extend(replace(sampled, AB=sampled.AB + fit.errors / model.dt))
+    plausible = timing.lag_times(_LAG_MARGIN).extend(replace(sampled, AB=sampled.AB + fit.errors / model.dt))
     unseen = ((0, 0), (0, plausible.n - K_sampled.shape[1]))
     start = np.diag(np.arange(plausible.n) < model.n).astype(float)
     verdict = judge(plausible, np.pad(K_sampled, unseen), start)
+    bound = verdict.bound
     if continuous:
-        changed = replace(continuous, AB=continuous.AB + model.twin_changes(fit.errors))
-        verdict = replace(verdict, bound=max(verdict.bound, judge(changed, best.K).bound))
+        changed = replace(continuous, AB=fit.plausible_twins())
+        bound = max(bound, judge(changed, best.K).bound)
+    verdict = replace(verdict, bound=fit.caution * bound)
 
     objection = verdict.objection(max_excess)
     poles = np.linalg.eigvals(problem.closed_loop(best.K)).astype(complex)

@@ -31,6 +31,8 @@ def describe(result: "LQRResult") -> str:
         f"{'Poles' if result.K is not None else 'Sampled poles'}: "
         + ", ".join(_pole(pole) for pole in result.poles if pole.imag >= 0)
     )
+    if result.validation:
+        parts.append(validation(result.validation))
     if fit.notes:
         parts.append("\n".join(f"- {note}" for note in fit.notes))
     return "\n\n".join(parts)
@@ -42,6 +44,11 @@ def verdict(result: "LQRResult") -> str:
     return (
         f"With 95% confidence, this gain costs at most {percent(result.excess_cost)} more than the optimum."
     )
+
+
+def validation(shares: dict[str, float]) -> str:
+    scores = ", ".join(f"{share:.1%} of {name}" for name, share in shares.items())
+    return f"Of the variation in the other run, the model predicts {scores}."
 
 
 def percent(share: float) -> str:

@@ -1,11 +1,17 @@
 """When a logged input acts on the plant: held from its row on, or late, lagged or smooth."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from qpilot._lqr.critic import Problem
 from qpilot._types import Floats
+
+
+def lag_weights(lag: Floats) -> tuple[Floats, Floats]:
+    """The share of a lag's old value that is left after one period, and its mean share during that period."""
+    left = np.exp(-1 / np.maximum(lag, 1e-3))
+    return left, lag * (1 - left)
 
 
 @dataclass(frozen=True)
@@ -23,14 +29,8 @@ class Timing:
     def prompt(cls, inputs: int) -> "Timing":
         return cls((0,) * inputs, (0.0,) * inputs)
 
-    def without_lag(self) -> "Timing":
-        return Timing(self.delay, (0.0,) * len(self.lag))
-
-    def lag_weights(self) -> tuple[Floats, Floats]:
-        """The share of a lag's old value that is left after one period, and its mean share during it."""
-        lag = np.array(self.lag)
-        left = np.exp(-1 / np.maximum(lag, 1e-3))
-        return left, lag * (1 - left)
+    def lag_times(self, factor: float) -> "Timing":
+        return replace(self, lag=tuple(factor * lag for lag in self.lag))
 
     def extend(self, problem: Problem) -> Problem:
         """A sampled problem whose state goes on with the inputs in transit, and then the lags' values.
@@ -43,7 +43,9 @@ class Timing:
             return problem
         z = np.eye(size + m)  # row i picks entry i of the extended [state; input]
         moves, lag_moves, acting, arrived = [], [], [], []
-        for i, (delay, left, mean) in enumerate(zip(self.delay, *self.lag_weights(), strict=True)):
+        for i, (delay, left, mean) in enumerate(
+            zip(self.delay, *lag_weights(np.array(self.lag)), strict=True)
+        ):
             signal = z[size + i]
             for _ in range(delay):
                 slot = z[n + len(moves)]

@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qpilot._lqr import critic
+from qpilot._errors import InputError
+from qpilot._lqr import checks, critic
 from qpilot._lqr.critic import Problem
 from qpilot._types import Floats
 
@@ -27,11 +28,15 @@ class Verdict:
                 "that fit the data."
             )
         if self.bound > max_excess:
-            return (
-                f"The gain may cost {self.bound:.3g} times the optimum in excess, above the limit of "
-                f"{max_excess:g}."
-            )
+            return f"The gain's excess cost may be {self.bound:.3g}, above the limit of {max_excess:g}."
         return None
+
+
+def checked_limit(max_excess: float) -> float:
+    limit = checks.numbers("max_excess", max_excess, finite=False)
+    if limit.size != 1 or not limit.item() > 0:
+        raise InputError(f"max_excess must be one number above zero, not {max_excess!r}.")
+    return float(limit.item())
 
 
 def judge(plausible: Problem, K: Floats, start: Floats | None = None) -> Verdict:

@@ -1,0 +1,55 @@
+"""`qpilot demo`: both papers, run live and shown on one page."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from qpilot._errors import NotLearned
+from qpilot._jobs.options import Done, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    out: Path = option("the folder for the page", Path("demo"), metavar="DIR")
+    seed: int = option("seed of the random numbers", 0, metavar="N")
+
+
+def run(options: Options) -> Done:
+    from qpilot._api.learn import learn
+    from qpilot._api.navigate import navigate
+    from qpilot._lqr.text import columns
+    from qpilot._report.demo import write_demo
+    from qpilot._tabular.schedules import VariableDiscount
+
+    engine = {method: _engine(method, options.seed) for method in ("least-squares", "gradient")}
+    robot = navigate("office", rng=options.seed)
+    discounts: dict[str, Any] = {
+        "constant, γ": 0.99,
+        "variable, γ − 1/k": VariableDiscount(0.99, form="minus"),
+        "variable, γ / k": VariableDiscount(0.99, form="times"),
+    }
+    lake = {
+        name: learn("FrozenLake8x8-v1", 400_000, 16, options.seed, discount=discount, learning_rate=0.1)
+        for name, discount in discounts.items()
+    }
+    page = options.out / "index.html"
+    write_demo(page, engine, robot, lake)
+
+    learned = engine["least-squares"]
+    text = (
+        "The engine's optimal gain, learned online from K = 0:\n"
+        f"{columns(learned.K, learned.fit.input_names, learned.fit.state_names)}\n"
+        f"The robot learned a shortest path, {robot.length:.2f} cells long, in {robot.moves:,} moves.\n"
+        f"Open {page}"
+    )
+    return Done(text, {"page": page, "K": learned.K, "length": robot.length, "moves": robot.moves})
+
+
+def _engine(method: str, seed: int) -> Any:
+    """The paper's experiment: from the engine's x0, with a probe that ends. A failure is shown too."""
+    from qpilot._api.online import run_online
+
+    try:
+        return run_online("engine", dt=0.01, duration=30, probe_duration=10, method=method, rng=seed)
+    except NotLearned as refusal:
+        return refusal.result

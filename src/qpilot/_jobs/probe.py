@@ -1,0 +1,53 @@
+"""`qpilot probe`: an input signal for the next experiment."""
+
+from dataclasses import MISSING, dataclass
+from pathlib import Path
+from typing import Any
+
+from qpilot._errors import InputError
+from qpilot._jobs.options import Done, Range, option
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    inputs: tuple[str, ...] = option("the inputs' names", MISSING, metavar="COLS")
+    range: tuple[Range, ...] = option("each input's range, or one for all", MISSING, metavar="LOW:HIGH,...")
+    dt: float = option("the sample period in seconds", MISSING, metavar="S")
+    duration: float = option("the experiment's length in seconds", MISSING, metavar="S")
+    from_: Path | None = option("an earlier result: aim at what its gain is least sure of", metavar="RESULT")
+    out: Path = option("write the signal here", MISSING, metavar="FILE.csv")
+    seed: int = option("seed of the random numbers", 0, metavar="N")
+
+
+def run(options: Options) -> Done:
+    import numpy as np
+
+    from qpilot._io.csv_out import write_csv
+    from qpilot._io.saved import load
+    from qpilot._lqr.probe import design_probe, needs_feedback
+
+    names, m = options.inputs, len(options.inputs)
+    if len({"time", "", *map(str.casefold, names)}) < m + 2:
+        raise InputError("Each of --inputs needs a name of its own, other than 'time'.")
+    if len(options.range) not in (1, m):
+        raise InputError(f"--range has {len(options.range)} entries, but --inputs names {m}.")
+    earlier = load(options.from_) if options.from_ else None
+    order = _order(names, earlier)
+    low, high = np.broadcast_to([[span.low, span.high] for span in options.range], (m, 2))[order].T
+
+    t, u = design_probe(low, high, options.dt, options.duration, earlier, options.seed)
+    rows = np.column_stack([t.round(12), u[:, np.argsort(order)]])
+    write_csv(options.out, ["time", *names], map(np.ndarray.tolist, rows))
+    text = f"Wrote {len(t):,} rows to {options.out}. Hold each row's inputs for {options.dt:g} s, and log the run."
+    if needs_feedback(earlier):
+        text += "\nThe plant is unstable: keep its controller on, and add this signal to that controller's output."
+    return Done(text, {"rows": len(t), "dt": options.dt, "inputs": names, "file": options.out})
+
+
+def _order(names: tuple[str, ...], earlier: Any) -> list[int]:
+    """Where the earlier result's inputs stand among these names. Other names are taken in their order."""
+    given = [name.casefold() for name in names]
+    known = [name.casefold() for name in getattr(getattr(earlier, "fit", None), "input_names", ())]
+    return (
+        [given.index(name) for name in known] if sorted(known) == sorted(given) else list(range(len(names)))
+    )

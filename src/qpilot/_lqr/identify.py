@@ -1,0 +1,183 @@
+"""Noisy logs: the most likely plant, found together with the inputs' timing, the spikes and any curvature."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qpilot._lqr import actuation, likelihood, misfit
+from qpilot._lqr.likelihood import Estimate
+from qpilot._lqr.misfit import Misfit
+from qpilot._lqr.parameters import Parameters
+from qpilot._lqr.runs import Runs, count_by_column
+from qpilot._lqr.timing import Timing
+from qpilot._types import Floats
+
+_SEARCHED_ROWS = 8000
+_SPIKE_ROUNDS, _TIMING_ROUNDS = 6, 10
+_SMALL_PLANT = 400  # unknowns; a lag is then looked for even with no sign of one
+# The gain in log-likelihood that a finding must bring. A lag only widens the bound, so it needs less.
+_CONVINCING, _SUGGESTIVE = 7.0, 2.5
+
+
+@dataclass(frozen=True, eq=False)
+class Identified:
+    runs: (
+        Runs  # as the estimate saw them: without spikes, the inputs as felt, and further regressors as inputs
+    )
+    timing: Timing
+    estimate: Estimate
+    temperature: float  # how many times less the data are worth than if the model were right
+    nonlinear: Floats  # the share of each state's movement that nonlinear terms explain
+    memory: Floats  # and the share that the past explains
+    bend: Floats | None  # the best straight line through the data, less the tangent that `estimate` holds
+
+
+def identify(runs: Runs, hint: Timing, tangent_at: Floats) -> Identified:
+    """Fit standardised runs. The searching is done on a sample, and the last steps on every row."""
+    m, sample = runs.u.shape[1], runs.busiest(_SEARCHED_ROWS)
+    prompt = Timing.prompt(m)
+    estimate = _fit(sample, prompt)
+    if _stamps_alone_jitter(sample, estimate):
+        runs = _steady(runs).noting("The jitter is in the time stamps alone: the samples fit a steady clock.")
+        sample = runs.busiest(_SEARCHED_ROWS)
+        estimate = _fit(sample, prompt)
+    at_first = misfit.measure(sample, estimate.parameters)
+    timing, estimate = _best_timing(sample, hint, estimate, at_first.late_inputs)
+
+    cleaned = _without_spikes(runs, timing, estimate)
+    if cleaned is not runs:
+        runs, sample = cleaned, cleaned.busiest(_SEARCHED_ROWS)
+        estimate = _fit(sample, prompt)
+        at_first = misfit.measure(sample, estimate.parameters)
+        timing, estimate = _best_timing(sample, timing, estimate, at_first.late_inputs)
+
+    felt = actuation.felt(runs, timing.lag_times(0), slopes=True)
+    if felt.u.shape[1] > m or len(sample) < len(runs):
+        estimate = likelihood.resume(felt, estimate)
+    linear = left_out = misfit.measure(felt, estimate.parameters)
+    bend = None
+    if linear.bends:
+        felt = felt.with_inputs(misfit.products(felt, estimate.parameters, linear.bends, tangent_at))
+        straight, estimate = estimate, likelihood.resume(felt, estimate)
+        bend = (
+            straight.parameters.steps[:, : len(runs.names)] - estimate.parameters.steps[:, : len(runs.names)]
+        )
+        left_out = misfit.measure(felt, estimate.parameters)
+
+    # What is seen to be left out is taken as a measure of what was wrongly absorbed into the fit.
+    evidence = left_out.nonlinear.evidence + left_out.memory.evidence
+    temperature = max(estimate.dispersion, 1) + evidence / 2 / estimate.parameters.steps.size
+    return Identified(felt, timing, estimate, temperature, *_blame(at_first, linear), bend)
+
+
+def _blame(plain: Misfit, timed: Misfit) -> tuple[Floats, Floats]:
+    """The shares to put down to nonlinearity and to hidden states.
+
+    Each leaves a trace of the other, and a fitted lag can stand in for either. So the fit with no lag has a say.
+    """
+    nonlinear, memory = timed.nonlinear.shares, timed.memory.shares
+    if plain.nonlinear.shares.max() < plain.memory.shares.max() / 10:
+        return 0 * nonlinear, np.maximum(memory, nonlinear)
+    return plain.nonlinear.shares if plain.nonlinear.shares.max() > 0.2 else nonlinear, memory
+
+
+def _arriving(runs: Runs, timing: Timing) -> Runs:
+    """The inputs as they reach their lags, which the filter follows itself."""
+    return actuation.felt(runs, timing.lag_times(0))
+
+
+def _fit(runs: Runs, timing: Timing) -> Estimate:
+    """From one-step least squares, with what that leaves over split between disturbance and sensor noise."""
+    x, follows = runs.interpolated(), ~runs.first[1:]
+    z = np.column_stack([x, actuation.felt(runs, timing).u, np.ones(len(x))])[:-1][follows]
+    moves = np.diff(x, axis=0)[follows]
+    steps = np.linalg.lstsq(z, moves, rcond=1e-7)[0].T
+    left = np.mean((moves - z @ steps.T) ** 2, axis=0) + 1e-14
+    at_inputs = min(5e-3, left.sum() / (np.sum(steps[:, x.shape[1] : -1] ** 2) + 1e-14) / 2)
+    variances = np.concatenate([np.full(2 * runs.u.shape[1], at_inputs), left / 4, left / 3])
+    return likelihood.refine(_arriving(runs, timing), Parameters(steps, np.array(timing.lag), variances))
+
+
+def _steady(runs: Runs) -> Runs:
+    """The same runs, with each one's rows evenly spaced."""
+    run = np.cumsum(runs.first) - 1
+    stretch = np.bincount(run, runs.stretch) / np.bincount(run)
+    return replace(runs, stretch=np.where(np.abs(stretch - 1) < 1e-3, 1, stretch)[run])
+
+
+def _stamps_alone_jitter(runs: Runs, estimate: Estimate) -> bool:
+    steady = _steady(runs)
+    if np.abs(steady.stretch - runs.stretch).max() < 1e-3:
+        return False
+    return likelihood.survey(steady, estimate.parameters).loss < estimate.survey.loss - _CONVINCING
+
+
+def _without_spikes(runs: Runs, timing: Timing, estimate: Estimate) -> Runs:
+    """Skip the worst spikes and fit again, since large ones hide small ones."""
+    counts = np.zeros(runs.x.shape[1], int)
+    for _ in range(_SPIKE_ROUNDS):
+        rows, columns = misfit.spikes(_arriving(runs, timing), estimate.parameters)
+        if not len(rows):
+            break
+        runs = replace(runs, x=runs.x.copy())
+        runs.x[rows, columns] = np.nan
+        counts += np.bincount(columns, minlength=len(counts))
+        estimate = likelihood.resume(_arriving(runs.busiest(_SEARCHED_ROWS), timing), estimate)
+    return (
+        runs.noting(*count_by_column("Outliers were skipped", runs.x_names, counts)) if counts.any() else runs
+    )
+
+
+def _best_timing(runs: Runs, hint: Timing, prompt: Estimate, late: list[int]) -> tuple[Timing, Estimate]:
+    """Fit a few timings afresh, since a wrong one bends the plant to suit it. Then polish the best."""
+    m = runs.u.shape[1]
+    starts = [(0, 1.0)] * (prompt.parameters.steps.size <= _SMALL_PLANT) + [
+        (1, 0.0),
+        (3, 0.0),
+        (0, 5.0),
+    ] * bool(late)
+    fits = {Timing.prompt(m): prompt}
+    for timing in (hint, *(Timing((delay,) * m, (lag,) * m) for delay, lag in starts)):
+        if timing not in fits:
+            fits[timing] = _fit(runs, timing)
+
+    def standing(timing: Timing) -> float:
+        # Under feedback the next input betrays the next measurement, and a "smooth" fit reverses G to use it.
+        effects = (fit.parameters.steps[:, -m - 1 : -1].ravel() for fit in (prompt, fits[timing]))
+        return (
+            np.inf if timing.smooth and np.vdot(*effects) < 0 else fits[timing].survey.loss + _price(timing)
+        )
+
+    for _ in range(_TIMING_ROUNDS):
+        timing = min(fits, key=standing)
+        estimate = fits[timing]
+        suspects = (range(m) if _price(timing) else late)[: actuation.MAX_SUSPECTS]
+        others = [
+            other for other in actuation.alternatives(timing, suspects, actuation.nearby) if other not in fits
+        ]
+        losses = _foreseen(runs, estimate, [timing, *others])
+        if losses.min() > losses[0] - max(estimate.dispersion, 1):
+            break
+        other = others[losses.argmin() - 1]
+        start = replace(estimate.parameters, lag=np.array(other.lag))
+        fits[other] = likelihood.refine(_arriving(runs, other), start, estimate.prior)
+    timing = min(fits, key=standing)
+    return timing, fits[timing]
+
+
+def _foreseen(runs: Runs, estimate: Estimate, timings: list[Timing]) -> Floats:
+    """The loss under each timing as it would be after one Newton step, with the timing's price."""
+    factor, losses = estimate.curvature_factor(), []
+    for timing in timings:
+        there = likelihood.survey(
+            _arriving(runs, timing), replace(estimate.parameters, lag=np.array(timing.lag))
+        )
+        slope = there.slope + estimate.prior.slope(estimate.parameters.steps)
+        saving = np.sum(slope * likelihood.newton_step(factor, slope)) / 2
+        losses.append(there.loss - saving + max(estimate.dispersion, 1) * _price(timing))
+    return np.nan_to_num(losses, nan=np.inf)
+
+
+def _price(timing: Timing) -> float:
+    """The gain in log-likelihood that a timing must bring to be believed."""
+    return (len({*timing.delay} - {0}) + timing.smooth) * _CONVINCING + len({*timing.lag} - {0}) * _SUGGESTIVE

@@ -1,0 +1,134 @@
+"""Noisy logs: from the most likely plant to a belief about it, and to what limits that belief."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qpilot._errors import NotLearned
+from qpilot._lqr import belief, diagnosis, forecast, likelihood
+from qpilot._lqr.belief import Belief
+from qpilot._lqr.fit import DRAWS, Learned
+from qpilot._lqr.identify import Identified, identify
+from qpilot._lqr.likelihood import Estimate
+from qpilot._lqr.runs import Runs
+from qpilot._lqr.timing import Timing
+from qpilot._types import Bools, Floats
+
+# Shares of a state's movement that the fit leaves unexplained, though they are not noise.
+_NOTABLE, _TOO_MUCH_LEFT_OUT = 0.01, 0.2
+
+
+def learn(runs: Runs, hint: Timing, origin: Floats | None, rng: np.random.Generator) -> Learned:
+    """Fit standardised runs. `origin` is where the log's zero lies, if that could be the operating point."""
+    n, width = runs.x.shape[1], len(runs.names) + 1
+    diagnosis.require_movement(runs, 3 * width + 10)
+    if n * width > likelihood.MAX_PARAMETERS:
+        raise NotLearned(
+            f"The log is noisy, or some mix of its states hardly moves. A plant is then limited to "
+            f"{likelihood.MAX_PARAMETERS:,} unknowns, and this one has {n * width:,}. Name fewer states, "
+            "or use --outputs (learn_output_lqr)."
+        )
+    near_origin = origin is not None and np.abs(origin).max() < 1.5
+    found = identify(runs, hint, origin if origin is not None and near_origin else np.zeros(width - 1))
+    estimate = found.estimate
+
+    believed = Belief.of(estimate, found.temperature, runs.plant_columns)
+    resting = None if origin is None else belief.resting_at(believed, np.append(origin, 1))
+    believed = dense = belief.with_twin(resting or believed)
+    sharp = belief.sharpened(believed, estimate.prior.precision[:, : width - 1])
+    if _still_fits(sharp.mean, found):
+        believed = sharp
+    errors = believed.errors(2 * DRAWS, rng)
+    errors = errors[np.argsort(_has_unseen_growth(believed.mean + errors, found), kind="stable")[:DRAWS]]
+    if found.bend is not None:  # neither the tangent nor the straight line is the whole truth
+        errors[..., :-1] += rng.uniform(-0.5, 0.5, (DRAWS, 1, 1)) * found.bend
+
+    return Learned(
+        steps=believed.mean,
+        errors=errors,
+        steps_before_tail=_without_tail(found),
+        timing=found.timing,
+        rests_at_origin=resting is not None,
+        notes=found.runs.notes + _notes(found),
+        weakness=_noise(found),
+        omission=_what_is_left_out(found),
+        flaw=_flaw(found),
+        caution=_caution(estimate, dense, believed),
+        noise=(estimate.parameters.sensor, estimate.parameters.disturbance[:n, :n]),
+    )
+
+
+def _still_fits(steps: Floats, found: Identified) -> bool:
+    """The belief is only a tangent to the likelihood, so a far step along it must be checked."""
+    estimate, moved = found.estimate, found.estimate.parameters.steps.copy()
+    moved[:, found.runs.plant_columns] = steps
+    loss = likelihood.survey(found.runs, replace(estimate.parameters, steps=moved)).loss
+    return loss - estimate.survey.loss < 5 * steps.size * found.temperature
+
+
+def _caution(estimate: Estimate, dense: Belief, believed: Belief) -> float:
+    """A factor on the bound, set by simulation. Where the prior decides much, and no pattern of zeros backs it
+    up, the likelihood is a curved valley that a Gaussian understates.
+    """
+    variances = (likelihood.covariance_root(estimate.curvature_factor()) ** 2).sum(axis=1)
+    left_to_prior = np.mean(variances * estimate.prior.precision.ravel())
+    not_sharpened = np.mean(believed.deviations > 0.8 * dense.deviations)
+    return float(min(1 + 30 * left_to_prior * not_sharpened**2, 3))
+
+
+def _has_unseen_growth(steps: Floats, found: Identified) -> Bools:
+    """Which plants the log rules out: those with a growing mode in a direction that never rose above the noise."""
+    n, x = steps.shape[1], found.runs.busiest(4000).interpolated()
+    poles, left = np.linalg.eig(np.eye(n) + steps[..., :n].mT)
+    movement = (left.conj() * (x.T @ x / len(x) @ left)).real.sum(axis=1)
+    noise = found.estimate.parameters.sensor @ np.abs(left) ** 2
+    ruled_out: Bools = ((np.abs(poles) > 1 + 5 / len(x)) & (movement < 16 * noise)).any(axis=1)
+    return ruled_out
+
+
+def _without_tail(found: Identified) -> Floats | None:
+    """The most likely plant, with all that the held-out rows contributed taken back by a Newton step."""
+    runs, estimate = found.runs, found.estimate
+    tail = runs.take(slice(forecast.tail_start(runs), None))
+    fisher = estimate.information - likelihood.information(tail, estimate.parameters)[0]
+    try:
+        factor = likelihood.curvature_factor(fisher, estimate.prior.precision)
+    except np.linalg.LinAlgError:  # the tail holds all that is known of some direction
+        return None
+    slope = likelihood.survey(tail, estimate.parameters).slope
+    return (estimate.parameters.steps - likelihood.newton_step(factor, slope))[:, runs.plant_columns]
+
+
+def _flaw(found: Identified) -> str | None:
+    nonlinear, memory = found.nonlinear, found.memory
+    return _what_is_left_out(found) if (2 * nonlinear + memory).max() > _TOO_MUCH_LEFT_OUT else None
+
+
+def _what_is_left_out(found: Identified) -> str | None:
+    nonlinear, memory, runs = found.nonlinear, found.memory, found.runs
+    if nonlinear.max() > _NOTABLE:
+        return diagnosis.far_from_linear(runs.x_names[nonlinear.argmax()])
+    if memory.max() > _NOTABLE:
+        return diagnosis.hidden_states(f"the next {runs.x_names[memory.argmax()]} depends on the past")
+    if max(found.timing.lag) > 0.5:
+        return diagnosis.hidden_states(f"{runs.u_names[np.argmax(found.timing.lag)]} acts through a lag")
+    return None
+
+
+def _noise(found: Identified) -> str:
+    runs, parameters = found.runs, found.estimate.parameters
+    noisiest = np.argmax(parameters.sensor + np.diag(parameters.disturbance)[: len(runs.x_names)])
+    return diagnosis.too_noisy(runs.x_names[noisiest], len(runs), 20 * parameters.steps.shape[1])
+
+
+def _notes(found: Identified) -> tuple[str, ...]:
+    noise = np.sqrt(found.estimate.parameters.sensor)
+    shares = (f"{name} {100 * share:.2g}%" for name, share in zip(found.runs.x_names, noise, strict=True))
+    notes = [f"Sensor noise, as a share of each state's spread: {', '.join(shares)}."]
+    for omitted, what in ((found.nonlinear, "Nonlinearity"), (found.memory, "Unmeasured dynamics")):
+        if omitted.max() > 1e-3:
+            name = found.runs.x_names[omitted.argmax()]
+            notes.append(
+                f"{what} can explain {omitted.max():.1%} of how {name} moves, and the bound allows for it."
+            )
+    return tuple(notes)

@@ -1,0 +1,219 @@
+"""Logs as rigs give them. The truth is the plant that made each one."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.linalg
+from numpy.testing import assert_allclose
+
+import qpilot
+from benchmarks import peers
+from benchmarks.awkward import Case, delayed, draw_case, lagged
+from benchmarks.plants import Plant, random_plant, reference_log, reference_probe, simulate
+from qpilot._lqr import likelihood
+from qpilot._lqr.parameters import Parameters
+from qpilot._lqr.runs import prepare
+
+CART = Plant(
+    "cart and pendulum",
+    np.array([[0, 1, 0, 0], [0, -0.1, -1.0, 0], [0, 0, 0, 1], [0, 0.2, 22.0, 0]]),
+    np.array([[0], [1.0], [0], [-2.0]]),
+)
+STABLE = random_plant(np.random.default_rng(7), 3, 2)
+
+
+def log(plant=STABLE, seed=0, rows=2000, **noise):
+    x, u = reference_log(plant, np.random.default_rng(seed), rows, **noise)
+    return np.arange(rows) * plant.dt, x, u
+
+
+def test_the_likelihood_and_its_slope_match_a_dense_gaussian():
+    """Write all the measurements as one Gaussian vector, and difference its log-density."""
+    rng = np.random.default_rng(0)
+    x, u = rng.standard_normal((12, 2)), rng.standard_normal((12, 1))
+    x[4, 0] = x[7] = np.nan
+    runs = prepare(1.0, x, u)
+    start = Parameters(0.3 * rng.standard_normal((2, 4)), np.zeros(1), rng.uniform(0.1, 1, 6))
+
+    def dense_loss(p):
+        F, mean, paths = np.eye(2) + p.steps[:, :2], [x[0]], [np.eye(2, 24)]
+        for k in range(11):
+            mean.append(F @ mean[-1] + p.steps[:, 2:] @ [u[k, 0], 1])
+            paths.append(F @ paths[-1] + np.eye(2, 24, 2 * k + 2))
+        sources = scipy.linalg.block_diag(np.diag(p.sensor), *[p.disturbance] * 11)
+        paths, seen = np.vstack(paths[1:]), ~np.isnan(x[1:].ravel())
+        covariance = (paths @ sources @ paths.T + np.diag(np.tile(p.sensor, 11)))[np.ix_(seen, seen)]
+        error = (x - mean)[1:].ravel()[seen]
+        return (error @ np.linalg.solve(covariance, error) + np.linalg.slogdet(covariance)[1]) / 2
+
+    assert likelihood.survey(runs, start).loss == pytest.approx(dense_loss(start), rel=1e-10)
+    nudge = 1e-6 * rng.standard_normal((2, 4))
+    for here in (start, replace(start, lag=np.array([1.5]))):
+        behind, ahead = (
+            likelihood.survey(runs, replace(here, steps=here.steps + s * nudge)).loss for s in (-1, 1)
+        )
+        assert np.sum(likelihood.survey(runs, here).slope * nudge) == pytest.approx(
+            (behind - ahead) / 2, rel=1e-5
+        )
+
+
+def test_under_feedback_it_is_ahead_of_least_squares():
+    logs = [log(CART, seed)[1:] for seed in range(4)]
+    ours = [CART.excess(qpilot.learn_lqr(CART.dt, x, u, 1, 1).K) for x, u in logs]
+    theirs = [CART.excess(peers.least_squares(CART.dt, x, u)) for x, u in logs]
+    assert np.median(ours) < np.median(theirs) / 2
+
+
+def test_the_bound_holds_on_most_logs():
+    held = []
+    for seed in range(1, 60, 2):
+        case = draw_case([STABLE], seed)
+        try:
+            result = qpilot.learn_lqr(case.plant.dt, case.x[:800], case.u[:800], 1, 1)
+        except qpilot.NotLearned:
+            continue
+        assert np.isfinite(case.excess_of(result))
+        held.append(case.excess_of(result) <= result.excess_cost)
+    assert len(held) >= 24
+    assert np.mean(held) >= 0.85
+
+
+def spoil(kind, t, x, u, rng):
+    if kind == "offset":
+        return t + 1.7e9, x + np.array([300, -40, 7]), u + 50
+    if kind == "dropped":
+        kept = (rng.random(len(t)) > 0.1) & ((t < t[900]) | (t > t[1000]))
+        return t[kept], x[kept], u[kept]
+    if kind == "empty":
+        return (
+            t,
+            np.where(rng.random(x.shape) < 0.1, np.nan, x),
+            np.where(rng.random(u.shape) < 0.02, np.nan, u),
+        )
+    if kind == "slow sensor":
+        return t, np.where((np.arange(len(t))[:, None] % 5 > 0) & [True, False, False], np.nan, x), u
+    if kind == "spikes":
+        sizes = x.std(axis=0) * rng.choice([-1e4, -3, 0.5, 20], x.shape)
+        return t, x + (rng.random(x.shape) < 0.01) * sizes, u + 1e3 * (t == t[77])[:, None]
+    if kind == "quantised":
+        step = x.std(axis=0) / 8
+        return t, np.round(x / step) * step, u
+    if kind == "stamps":
+        return t + t[1] * rng.uniform(-0.15, 0.15, len(t)), x, u
+    return np.split(t, 4), np.split(x, 4), np.split(u, 4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "note"),
+    [
+        ("offset", "sample period"),
+        ("dropped", "Dropped rows"),
+        ("empty", "Empty"),
+        ("slow sensor", "Empty"),
+        ("spikes", "Spikes"),
+        ("quantised", "Quantised"),
+        ("stamps", "time stamps alone"),
+        ("runs", "4 runs"),
+    ],
+)
+def test_a_flaw_is_handled_and_reported(kind, note):
+    result = qpilot.learn_lqr(*spoil(kind, *log(), np.random.default_rng(1)), 1, 1)
+    assert STABLE.excess(result.K) < 1e-3
+    assert result.excess_cost < 3e-3
+    assert_allclose(result.P, STABLE.P, atol=0.03 * STABLE.P.max())  # P would show a wrong period
+    assert any(note in line for line in result.notes), result.notes
+
+
+def test_stamps_rounded_to_less_than_the_period_are_a_steady_clock():
+    _, x, u = log()
+    assert prepare(np.round(np.arange(2000) / 60, 2), x, u).dt == pytest.approx(1 / 60, rel=1e-3)
+    assert prepare(np.round(np.arange(2000) * 0.002, 2), x, u).dt == pytest.approx(0.002, rel=2e-3)
+
+
+def test_units_and_column_order_change_the_gain_only_by_themselves():
+    t, x, u = log()
+    plain = qpilot.learn_lqr(t, x, u, 1, 1)
+    x_unit, u_unit, order = np.array([1e-3, 1e3, 40]), np.array([1e4, 1e-2]), [2, 0, 1]
+    other = qpilot.learn_lqr(t, (x * x_unit)[:, order], u * u_unit, x_unit[order] ** -2, u_unit**-2)
+    assert_allclose(other.K, (plain.K * u_unit[:, None] / x_unit)[:, order], rtol=1e-4)
+
+
+def hidden_log(F, G, C, kind):
+    rng = np.random.default_rng(0)
+    probe = reference_probe(rng, 2000, 2)
+    x, u = simulate(
+        F, G, np.zeros(G.T.shape), probe, 0.1 * rng.standard_normal(probe.shape), np.zeros((2000, len(F)))
+    )
+    return Case(
+        STABLE, kind, x[:, :3] + 0.02 * x[:, :3].std(axis=0) * rng.standard_normal((2000, 3)), u, F, G, C
+    )
+
+
+def test_a_delay_is_found_and_compensated():
+    case = hidden_log(*delayed(STABLE, 4), "delay")
+    result = qpilot.learn_lqr(STABLE.dt, case.x, case.u, 1, 1)
+    assert result.delay == (4, 4)
+    assert case.excess_of(result) < 1e-3
+
+
+def test_the_bound_allows_for_a_hidden_lag():
+    case = hidden_log(*lagged(STABLE, 2 * STABLE.dt), "lag")
+    result = qpilot.learn_lqr(STABLE.dt, case.x, case.u, 1, 1)
+    assert_allclose(result.fit.timing.lag, 2, rtol=0.2)
+    assert case.excess_of(result) < result.excess_cost < 6 * case.excess_of(result)
+
+
+def test_smooth_inputs_under_noise():
+    control = pytest.importorskip("control")
+    t, _, u = log()
+    x = control.forced_response(control.ss(STABLE.A, STABLE.B, np.eye(3), 0), t, u.T).outputs.T
+    x += 0.02 * x.std(axis=0) * np.random.default_rng(0).standard_normal(x.shape)
+    result = qpilot.learn_lqr(t, x, u, 1, 1)
+    assert result.fit.timing.smooth
+    assert STABLE.excess(result.K) < 1e-4
+
+
+def test_correlated_and_drifting_disturbances_widen_the_bound_enough():
+    F, G, _ = STABLE.sampled()
+    held = []
+    for seed in range(6):
+        rng = np.random.default_rng(seed)
+        probe, x, drift = reference_probe(rng, 2000, 2), np.zeros((2001, 3)), 0.0
+        for k in range(2000):
+            drift = 0.98 * drift + 0.004 * rng.standard_normal()
+            x[k + 1] = F @ x[k] + G @ probe[k] + drift * np.array([1, -1, 0.5]) + 0.02 * rng.standard_normal()
+        result = qpilot.learn_lqr(STABLE.dt, x[:-1] + 0.02 * rng.standard_normal((2000, 3)), probe, 1, 1)
+        held.append(STABLE.excess(result.K) <= result.excess_cost < 0.05)
+    assert sum(held) >= 5
+
+
+def test_a_long_log_gains_from_every_row():
+    t, x, u = log(rows=45_000)
+    short, long = (qpilot.learn_lqr(t[:rows], x[:rows], u[:rows], 1, 1) for rows in (3000, 45_000))
+    assert long.excess_cost < short.excess_cost / 8
+    assert STABLE.excess(long.K) < 2 * long.excess_cost
+
+
+def test_validation_tells_the_same_plant_from_another():
+    result = qpilot.learn_lqr(*log(), 1, 1)
+    t, x, u = log(seed=1)
+    assert min(result.validate(t, x, u).values()) > 0.95
+    assert min(result.validate(t, x, u[:, ::-1]).values()) < 0.5
+
+
+def test_an_aimed_probe_beats_a_broadband_one():
+    plant = Plant("slow and fast", np.array([[-0.02, 0.0], [1.0, -5.0]]), np.array([[0.02], [1.0]]))
+    _, x, u = log(plant)
+    earlier, (F, G, _), bounds = qpilot.learn_lqr(plant.dt, x, u, [100, 0], 1), plant.sampled(), []
+    for aim in (None, earlier):
+        rng = np.random.default_rng(0)
+        _, probe = qpilot.design_probe(-1, 1, plant.dt, 2000 * plant.dt, aim)
+        assert np.abs(probe).max() == 1
+        noises = 0.1 * rng.standard_normal(u.shape), 0.02 * x.std(axis=0) * rng.standard_normal(x.shape)
+        bounds.append(
+            qpilot.learn_lqr(
+                plant.dt, *simulate(F, G, np.zeros((1, 2)), probe, *noises), [100, 0], 1
+            ).excess_cost
+        )
+    assert bounds[1] < bounds[0] / 2

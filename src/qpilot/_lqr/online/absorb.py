@@ -24,7 +24,7 @@ DUE, SUSPECTED, CHANGED, ALARMED = 1, 2, 4, 8  # what `absorb` reports, as bits
 FAR = 1.5  # an excursion: the state is exp(1.5) times its usual size
 
 _PRECISION = 1e-9  # a miss below this share of the state is rounding
-_WINNING_LEAD, _HANDICAP = 12.0, 0.4
+_WINNING_LEAD, _HANDICAP = 12.0, 0.08
 _TRIAL = 64  # rows for each regressor
 
 
@@ -32,14 +32,14 @@ _TRIAL = 64  # rows for each regressor
 def absorb(memory: Memory, x: Floats, u: Floats, follows: bool) -> int:
     """Learn from the step to x under u. If x does not follow from the last sample, only remember it."""
     status, accounts, trusted = memory.status[0], memory.accounts, memory.accounts[TRUSTED]
-    status.seen += 1
+    status.seen, status.missed = status.seen + 1, False
     size = _slide(memory, x, u, follows)
     if not size:
         return 0
     news = _track_level(memory, np.log(size) / 2)
     for a in range(3 if status.trial else 1):
         if accounts[a].ready:
-            _predict(memory, a, x, size)
+            _predict(memory, a, size)
     if _suspicious(memory):
         _open_trial(memory, len(u))
         return SUSPECTED
@@ -59,31 +59,39 @@ def _slide(memory: Memory, x: Floats, u: Floats, follows: bool) -> float:
 
     A forecast bridges a short gap, since its error cancels in the sums as noise does. Others empty them.
     """
-    status, n, m, sums, row = memory.status[0], len(x), len(u), memory.sums, memory.work
-    row[m, 0], size, guessed = 1, 1e-100, False
+    status, n, m, sums, row = memory.status[0], len(x), len(u), memory.sums, memory.row
+    size, guessed, regressors = 1e-100, False, len(row) - n
     for j in range(m):
-        row[j, 0] = u[j] - memory.origin[j]
+        row[j] = u[j] - memory.origin[j]
     for i in range(n):
-        row[m + 1 + i, 0] = memory.before[i] - memory.origin[m + i]
+        row[m + 1 + i] = memory.before[i] - memory.origin[m + i]
     can_guess = follows and memory.accounts[TRUSTED].scored > RECENT and status.bridged < RECENT
     for i in range(n):
         step, reading = x[i] - memory.before[i], x[i]
         if can_guess and not abs(reading) < HUGE:
             step, guessed = 0.0, True
             for j in range(m + 1 + n):
-                step += memory.laws[TRUSTED, i, j] * row[j, 0]
+                step += memory.laws[TRUSTED, i, j] * row[j]
             reading = memory.before[i] + step
-        row[m + 1 + n + i, 0], memory.before[i] = step, reading
+        row[regressors + i], memory.before[i] = step, reading
     status.bridged = status.bridged + 1 if guessed or status.guessed else 0
     status.guessed = guessed
 
-    for j in range(len(sums)):
-        size += memory.metric[j] * row[j, 0] ** 2
+    for j in range(len(row)):
+        size += memory.metric[j] * row[j] ** 2
     follows = follows and size < 1e140
-    for j in range(len(sums)):
-        for w in range(VIEWS):
-            sums[j, w] = KEEP[w] * sums[j, w] + row[j, 0] if follows else 0.0
+    for w in range(VIEWS):
+        for j in range(len(row)):
+            sums[w, j] = KEEP[w] * sums[w, j] + row[j] if follows else 0.0
+    for i in range(n):
+        row[m + 1 + n + i] = sums[NEAR, m + 1 + n + i] = 0
     return size if follows and not status.bridged else 0.0
+
+
+@helper
+def _plant_terms(memory: Memory) -> int:
+    """The length of [u, 1, x]."""
+    return len(memory.origin) + 1
 
 
 @helper
@@ -103,39 +111,42 @@ def _track_level(memory: Memory, level: float) -> int:
 
 
 @helper
-def _predict(memory: Memory, a: int, x: Floats, size: float) -> None:
+def _predict(memory: Memory, a: int, size: float) -> None:
     """Note by how much an account misses the new row, and how much of that its own doubt does not excuse."""
-    account, regressors = memory.accounts[a], memory.laws.shape[2]
+    account, terms, regressors = memory.accounts[a], _plant_terms(memory), memory.laws.shape[2]
     account.scored += 1
     view, leverage = -1, 0.0
-    for i in range(len(x)):
-        w = memory.chosen[a, i]
-        miss, moved = memory.sums[regressors + i, w], 0.0
+    for i in range(len(memory.before)):
+        w, noise = memory.chosen[a, i], memory.noise[a, i]
+        miss, motion = memory.sums[w, regressors + i], 0.0
         for j in range(regressors):
-            term = memory.laws[a, i, j] * memory.sums[j, w]
+            term = memory.laws[a, i, j] * memory.sums[w, j]
             miss -= term
-            moved += abs(term)
-        square, rounding = miss**2, (_PRECISION * (moved + abs(x[i])) + 1e-140) ** 2
+            motion += abs(term)
+        square, rounding = miss**2, (_PRECISION * (motion + abs(memory.before[i])) + 1e-140) ** 2
         memory.misses[a, RECENT, i] = square + rounding
-        if a == TRUSTED:
-            memory.motion[i] = moved
-        if account.rows < 16 * regressors or square > 9 * memory.noise[a, i]:
+        if account.rows < 16 * terms or square > 9 * noise:
             if w != view:
                 view, leverage = w, _leverage(memory, a, w) * (1 / size if w == NEAR else account.weight) ** 2
             square /= 1 + leverage
         memory.misses[a, account.scored % RECENT, i] = square + rounding
+        if a == TRUSTED:
+            memory.motion[i] = motion
+            memory.status[0].missed |= square > rounding
+            if account.rows > 4 * terms and square > rounding:
+                memory.row[terms + i] = np.copysign(np.sqrt(min(miss**2, 16 * noise)), miss)
 
 
 @helper
 def _leverage(memory: Memory, a: int, w: int) -> float:
-    """z'(R'R)⁻¹z: how far the new row's regressors z lie outside those that the factor R has seen."""
-    solved, total = memory.work, 0.0
-    for j in range(memory.laws.shape[2]):
-        rest = memory.sums[j, w]
+    """z'(R'R)⁻¹z: how far the new row's z = [u, 1, x] lies outside those that the factor R has seen."""
+    factor, solved, total = memory.factors[a, w], memory.work[0], 0.0
+    for j in range(_plant_terms(memory)):
+        rest = memory.sums[w, j]
         for k in range(j):
-            rest -= memory.factors[a, k, j, w] * solved[k, 0]
-        solved[j, 0] = rest / memory.factors[a, j, j, w]
-        total += solved[j, 0] ** 2
+            rest -= factor[k, j] * solved[k]
+        solved[j] = rest / factor[j, j]
+        total += solved[j] ** 2
     return total if total < 1e200 else 1e200
 
 
@@ -157,7 +168,7 @@ def _surprise(memory: Memory, a: int) -> tuple[float, float, float]:
 def _suspicious(memory: Memory) -> bool:
     """Whether the misses have leapt or, with no trial under way, have grown."""
     status, trusted = memory.status[0], memory.accounts[TRUSTED]
-    if trusted.scored <= RECENT or status.seen - status.opened < RECENT:
+    if trusted.scored <= RECENT or not status.missed or status.seen - status.opened < RECENT:
         return False
     now, lately, earlier = _surprise(memory, TRUSTED)
     chance = 4 * np.sqrt((1 / 512 + 2 / (trusted.settled + 1)) / len(memory.before))
@@ -206,23 +217,22 @@ def _log_noise(memory: Memory, a: int) -> float:
 @helper
 def _fold(memory: Memory, a: int, weight: float, size: float) -> None:
     """Rotate each view's row into its factor, by Givens's method."""
-    account, factors, row, width = memory.accounts[a], memory.factors, memory.work, len(memory.sums)
-    cos, sin, left = width, width + 1, 1.0
-    for j in range(width):
-        for w in range(VIEWS):
-            row[j, w] = memory.sums[j, w] * (1 / size if w == NEAR else weight)
+    account, rows, width, left = memory.accounts[a], memory.work, len(memory.row), 1.0
+    for w in range(VIEWS):
+        scale = 1 / size if w == NEAR else weight
+        for j in range(width):
+            rows[w, j] = scale * memory.sums[w, j]
     for i in range(width):
         for w in range(VIEWS):
-            pivot, entry = factors[a, i, i, w], row[i, w]
-            length = factors[a, i, i, w] = np.sqrt(pivot**2 + entry**2)
-            inverse = 1 / length if length else 0.0
-            row[cos, w], row[sin, w] = pivot * inverse if length else 1.0, entry * inverse
-        left *= row[cos, SINGLE] if i < memory.laws.shape[2] else 1.0
-        for j in range(i + 1, width):
-            for w in range(VIEWS):
-                kept, new = factors[a, i, j, w], row[j, w]
-                factors[a, i, j, w] = row[cos, w] * kept + row[sin, w] * new
-                row[j, w] = row[cos, w] * new - row[sin, w] * kept
+            kept, new = memory.factors[a, w, i], rows[w]
+            if abs(new[i]) < 1e-150:
+                continue
+            length = np.sqrt(kept[i] ** 2 + new[i] ** 2)
+            cos, sin = kept[i] / length, new[i] / length
+            for j in range(np.uint64(i), np.uint64(width)):  # unsigned, so that the loop is vectorised
+                kept[j], new[j] = cos * kept[j] + sin * new[j], cos * new[j] - sin * kept[j]
+            if w == SINGLE and i < _plant_terms(memory):
+                left *= cos
     account.rows += 1
     account.tilt -= np.log(size * weight)
     account.novelty += 1 - left**2 - account.novelty / 16
@@ -231,55 +241,59 @@ def _fold(memory: Memory, a: int, weight: float, size: float) -> None:
 @helper
 def _solve(memory: Memory, a: int) -> None:
     """Once the rows have full rank, fit each state's law on the view under which it is likeliest."""
-    account, factors = memory.accounts[a], memory.factors
+    account, factors, terms = memory.accounts[a], memory.factors[a], _plant_terms(memory)
     _, n, regressors = memory.laws.shape
     if not (account.ready or _become_ready(memory, a)):
         return
     handicap = np.exp(-2 * account.tilt / account.rows)
     for i in range(n):
-        best, least, column = NEAR, np.inf, regressors + i
-        for w in range(VIEWS if account.rows > 3 * regressors else SINGLE + 1):
-            left = _squares(factors, a, regressors, column, w) * (handicap if w == NEAR else 1)
+        best, least = NEAR, np.inf
+        for w in range(VIEWS if account.rows > 3 * terms else SINGLE + 1):
+            left = _squares(factors[w], terms, regressors + i) * (handicap if w == NEAR else 1)
             if left < least:
                 best, least = w, left
         memory.chosen[a, i] = best
         for j in range(regressors):
-            memory.laws[a, i, j] = factors[a, j, column, best]
-        _substitute(factors, a, best, memory.laws[a, i])
+            memory.laws[a, i, j] = factors[best, j, regressors + i]
+        _substitute(factors[best], memory.laws[a, i])
 
 
 @helper
 def _become_ready(memory: Memory, a: int) -> bool:
-    account, factors = memory.accounts[a], memory.factors
+    account, factor, terms = memory.accounts[a], memory.factors[a, SINGLE], _plant_terms(memory)
     _, n, regressors = memory.laws.shape
-    for j in range(regressors):
-        if factors[a, j, j, SINGLE] ** 2 <= RANK_TOLERANCE**2 * _squares(factors, a, 0, j, SINGLE):
+    for j in range(terms):
+        if factor[j, j] ** 2 <= RANK_TOLERANCE**2 * _squares(factor, 0, j):
             return False
     if a == TRUSTED:  # Until it has predicted, all of Δx counts as noise.
         for i in range(n):
-            memory.noise[a, i] = _squares(factors, a, 0, regressors + i, SINGLE) / account.rows + 1e-280
+            memory.noise[a, i] = _squares(factor, 0, regressors + i) / account.rows + 1e-280
             for k in range(RECENT):
                 memory.misses[a, k, i] = memory.noise[a, i]
         account.unit = _log_noise(memory, a)
+    for w in range(VIEWS):  # A few rows' worth of belief that e has no effect.
+        for i in range(n):
+            factor, j = memory.factors[a, w], terms + i
+            factor[j, j] = max(factor[j, j], 2 * account.weight * np.sqrt(memory.noise[a, i]))
     account.ready = True
     return True
 
 
 @helper
-def _squares(factors: Floats, a: int, first: int, column: int, w: int) -> float:
+def _squares(factor: Floats, first: int, column: int) -> float:
     total = 0.0
     for i in range(first, column + 1):
-        total += factors[a, i, column, w] ** 2
+        total += factor[i, column] ** 2
     return total
 
 
 @helper
-def _substitute(factors: Floats, a: int, w: int, law: Floats) -> None:
+def _substitute(factor: Floats, law: Floats) -> None:
     """Divide `law` by the regressors' triangle."""
     for j in range(len(law) - 1, -1, -1):
         for k in range(j + 1, len(law)):
-            law[j] -= factors[a, j, k, w] * law[k]
-        law[j] /= factors[a, j, j, w]
+            law[j] -= factor[j, k] * law[k]
+        law[j] /= factor[j, j]
 
 
 @helper
@@ -289,18 +303,20 @@ def _open_trial(memory: Memory, inputs: int) -> None:
     for a in range(NEW_INPUTS, NEW_PLANT + 1):
         _swap(memory, a, a > 0)
         accounts[a].ready, accounts[a].scored, accounts[a].settled, accounts[a].lead = False, 0, 0, 0
-    memory.factors[NEW_INPUTS, : inputs + 1].fill(0)
+    for w in range(VIEWS):
+        memory.factors[NEW_INPUTS, w, : inputs + 1].fill(0)
     memory.factors[NEW_PLANT].fill(0)
     memory.sums.fill(0)
     accounts[NEW_PLANT].rows, accounts[NEW_PLANT].tilt = 0, 0
-    status.trial, status.opened = _TRIAL * memory.laws.shape[2], status.seen
+    status.trial, status.opened = _TRIAL * _plant_terms(memory), status.seen
 
 
 @helper
 def _judge_rivals(memory: Memory) -> int:
     """Add each rival's evidence to its lead, and let a clear winner change places with the trusted one."""
     status, accounts = memory.status[0], memory.accounts
-    status.trial -= 1
+    if status.trial > 1 or max(accounts[NEW_INPUTS].lead, accounts[NEW_PLANT].lead) < 1:
+        status.trial -= 1  # It goes on for as long as a rival is ahead.
     if not status.trial:  # Nothing did better, so the noise itself has grown.
         accounts[TRUSTED].settled, accounts[TRUSTED].strain, accounts[TRUSTED].fatigue = 0, 1, 1
     for a in range(NEW_INPUTS, NEW_PLANT + 1):
@@ -329,7 +345,7 @@ def _evidence(memory: Memory, a: int) -> float:
         gross |= misses[TRUSTED, RECENT, i] > (0.03 * memory.motion[i]) ** 2
         exact &= misses[a, RECENT, i] < (10 * _PRECISION * (memory.motion[i] + abs(memory.before[i]))) ** 2
     evidence = float(np.log(theirs / ours)) - _HANDICAP
-    if not (exact or gross or (a == NEW_PLANT and rival.rows > _TRIAL * memory.laws.shape[2] * 3 // 4)):
+    if not (exact or gross or (a == NEW_PLANT and rival.rows > _TRIAL * _plant_terms(memory) * 3 // 4)):
         return min(evidence, 0.0)  # A slow drift leaves time for a rival to gather rows.
     if strangeness > 10 and theirs < 1e4 * ours:
         return min(evidence, 0.5)  # In a fall, any local fit does somewhat better.
@@ -355,23 +371,19 @@ def _exchange(table: Any, a: int, copy: bool) -> None:
 
 @kernel
 def plausible_laws(memory: Memory, white: Floats, laws: Floats) -> None:
-    """Fill `laws` with the trusted ones, each time with an error made from standard normal numbers.
-
-    Sensor noise also biases a fit, and less so on longer windows: every other draw is centred on the next.
-    """
-    factors, rows = memory.factors, memory.accounts[TRUSTED].rows
+    """Fill `laws` with the trusted ones, each time with an error made from standard normal numbers."""
+    factors = memory.factors[TRUSTED]
     count, n, regressors = white.shape
-    spare = max(rows - regressors, 1)
+    spare = max(memory.accounts[TRUSTED].rows - _plant_terms(memory), 1)
     scale = np.sqrt((1 + 4 / spare) / spare)  # wider where few rows are left to show the noise
-    for draw in range(count):
-        for i in range(n):
-            w, law, centre = memory.chosen[TRUSTED, i], laws[draw, i], memory.work.reshape(-1)[:regressors]
-            other = w if draw % 2 == 0 or w == NEAR else w + 1 if w + 1 < VIEWS else w - 1
+    for i in range(n):
+        w = memory.chosen[TRUSTED, i]
+        for draw in range(count):
+            law = laws[draw, i]
             for j in range(regressors):
-                law[j], centre[j] = 0, factors[TRUSTED, j, regressors + i, other]
+                law[j] = 0
                 for k in range(i + 1):
-                    law[j] += scale * white[draw, k, j] * factors[TRUSTED, regressors + k, regressors + i, w]
-            _substitute(factors, TRUSTED, w, law)
-            _substitute(factors, TRUSTED, other, centre)
+                    law[j] += scale * white[draw, k, j] * factors[w, regressors + k, regressors + i]
+            _substitute(factors[w], law)
             for j in range(regressors):
-                law[j] += centre[j]
+                law[j] += memory.laws[TRUSTED, i, j]

@@ -7,7 +7,7 @@ import numba
 
 from qpilot._jit import Function
 
-# These kernels allocate nothing, so they can do without Numba's reference counts, which take a third of a tick.
+# These kernels allocate nothing, so they can do without Numba's reference counts, which slow a tick.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
 _ENTRY_POINTS: dict[object, Callable[..., int]] = {}
 

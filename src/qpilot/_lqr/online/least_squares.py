@@ -9,13 +9,13 @@ from qpilot._lqr.online import absorb, planner
 from qpilot._lqr.online.journal import Journal, Weights
 from qpilot._lqr.online.loop import SOFT_START, Loop
 from qpilot._lqr.online.memory import NEAR, TRUSTED, Memory
-from qpilot._lqr.online.planner import Proposal, Slices
+from qpilot._lqr.online.planner import Contest, Proposal, Slices
 from qpilot._lqr.online.settings import Settings
 from qpilot._types import Floats
 
-PROBE_FLOOR = 0.1
 EXACT = 1e-9  # under this bound, the data hold no noise
-_FIRM = 1e-4  # the bound at which the probe reaches its floor
+_FIRM, _LOOSE = 3e-4, 0.03  # bounds: the probe has its full size above the second
+_FLOOR, _NOISY_FLOOR = 0.1, 0.2  # shares of that size
 _LONGEST_WAIT = 5_000  # rows between plans
 
 
@@ -43,7 +43,7 @@ class LeastSquares:
     def plausible_laws(self, white: Floats) -> Floats:
         laws = np.empty_like(white)
         absorb.plausible_laws(self.arrays, white, laws)
-        return laws
+        return laws[..., : -self.settings.n].copy()  # without the terms in e
 
     def attend(self, news: int, time: float) -> None:
         """Act on what the memory reported, and run this tick's slices of the plan."""
@@ -87,7 +87,7 @@ class LeastSquares:
 
     @property
     def _young(self) -> bool:
-        return bool(self._rows <= 2 * self.arrays.laws.shape[2])
+        return bool(self._rows <= 2 * (self.settings.m + 1 + self.settings.n))
 
     def _begin(self, basis: tuple[Floats, Floats, int] | None = None) -> None:
         self._basis = basis or (self.plausible_laws(self._white), self.loop.K.copy(), self._rows)
@@ -112,59 +112,71 @@ class LeastSquares:
             self.busy, self._status["hurried"], self._plan, self._basis = False, False, None, None
 
     def _decide(self, proposal: Proposal | None, time: float, paused: bool) -> float:
-        """Take the proposed gain, keep the one in use, or go back to the user's. Return the bound that results."""
+        """Take the proposed gain if the evidence supports it. Return the bound on the gain then in use."""
         if proposal is None:
             return np.inf
         if self._status["upset"] and self._overturns(proposal):
             self.journal.note(time, "change")
         self._status["upset"] = False
-        contest, excursion = proposal.contest, self._status["excursion"]
-        if contest is None or (contest.new_wins > 0.9 and not self._young):
+        if self._supports(proposal):
+            self.loop.inputs["holding"] = self.settings.u0 + proposal.shift
             self._adopt(proposal, time)
             return proposal.bound
-        # A gain that is seen to fail gives way to a doubtful one.
-        failing = contest.old_fails > 0.9 and (paused or excursion > absorb.FAR)
-        hopeless = excursion > 2 * absorb.FAR and not (paused or contest.can_retreat)
-        if failing and not self.settings.guarded and (contest.new_fails <= 0.5 or hopeless):
-            self._adopt(proposal._replace(shift=self.loop.inputs["holding"] - self.settings.u0), time)
-        elif contest.old_fails >= 0.5 and (paused or (contest.can_retreat and excursion > absorb.FAR)):
+        if proposal.contest:
+            self._rescue(proposal, proposal.contest, time, paused)
+        return np.inf
+
+    def _supports(self, proposal: Proposal) -> bool:
+        """A few rows can mislead, so they must give a firm bound; and an exact one, if a fallback stands by."""
+        if self._young:
+            return proposal.bound < (EXACT if self.settings.guarded else planner.CONVINCING)
+        return proposal.contest is None or proposal.contest.new_wins > 0.9
+
+    def _rescue(self, proposal: Proposal, contest: Contest, time: float, paused: bool) -> None:
+        """A gain that is seen to fail gives way to a doubtful one, or to the user's own."""
+        excursion = self._status["excursion"]
+        if not (paused or excursion > absorb.FAR):
+            return
+        last_chance = excursion > 2 * absorb.FAR and not (paused or contest.can_retreat)
+        if (
+            contest.old_fails > 0.9
+            and (contest.new_fails <= 0.5 or last_chance)
+            and not self.settings.guarded
+        ):
+            self._adopt(proposal, time)
+        elif contest.old_fails >= 0.5 and (paused or contest.can_retreat):
             self.loop.K[...], self.loop.inputs["holding"] = self.settings.refuge, self.settings.u0
             self.journal.record(self.journal.weights[0]._replace(time=time, K=self.settings.refuge))
-        return np.inf
 
     def _overturns(self, proposal: Proposal) -> bool:
         """Whether a trusted law is now clearly wrong. On a nonlinear plant, rivals also win by a hair."""
-        R, K = self.settings.cost.R, proposal.policy.K
-        moved, shifted = K - self.loop.K, self.settings.u0 + proposal.shift - self.loop.inputs["holding"]
-        differs = np.vdot(moved, R @ moved) > 0.05**2 * np.vdot(K, R @ K)
-        was_trusted = self.journal.weights[-1].bound < planner.CONVINCING
-        return was_trusted and bool(differs or (np.abs(shifted) > PROBE_FLOOR * self.settings.probe).any())
+        K, holding = proposal.policy.K, self.settings.u0 + proposal.shift
+        moved = ((K - self.loop.K) ** 2).sum(axis=1) > 0.05**2 * (K**2).sum(axis=1)
+        shifted = np.abs(holding - self.loop.inputs["holding"]) > 0.1 * self.settings.probe
+        return self.journal.weights[-1].bound < planner.CONVINCING and bool((moved | shifted).any())
 
     def _adopt(self, proposal: Proposal, time: float) -> None:
         assert self._basis is not None
-        loop, policy, u0, m = self.loop, proposal.policy, self.settings.u0, self.settings.m
-        loop.K[...], loop.steps[...], loop.inputs["holding"] = (
-            policy.K,
-            self._basis[0][0],
-            u0 + proposal.shift,
-        )
-        loop.steps[:, m] -= loop.steps[:, :m] @ u0
-        loop.status["untried"] = False
+        self.loop.K[...], self.loop.status["untried"] = proposal.policy.K, False
+        with np.errstate(all="ignore"):
+            self.loop.expect(self._basis[0][0], self.settings.u0)
         if "gain" not in self.journal.counts:
             self.journal.note(time, "gain")
-        self.journal.record(Weights(time, policy.W, policy.K, proposal.bound))
+        self.journal.record(Weights(time, proposal.policy.W, proposal.policy.K, proposal.bound))
 
     def _schedule(self, bound: float) -> None:
         """The firmer the verdict, the smaller the probe, and the longer the wait for the next plan."""
-        status = self._status
+        status, exact = self._status, bound < EXACT
         curved = (self.arrays.chosen[TRUSTED] == NEAR).sum() > self.settings.n / 2
-        largest = SOFT_START if curved else 1  # where misses grow with the state, a larger probe teaches less
-        least = SOFT_START if status["trial"] and bound > EXACT and not curved else PROBE_FLOOR
-        self.loop.status["wanted"] = min(max(PROBE_FLOOR * (bound / _FIRM) ** 0.5, least), largest)
+        testing = status["trial"] and not (exact or curved)
+        least = SOFT_START if testing else _FLOOR if exact or curved else _NOISY_FLOOR
+        most = SOFT_START if curved else 1  # where misses grow with the state, a larger probe teaches less
+        self.loop.status["wanted"] = min(max((bound / _LOOSE) ** 0.5, least), most)
+
         age = min(self._rows, status["seen"] - status["since"])
-        wait = age * (3 if bound < EXACT / 100 else 0.5 if bound < 0.1 else 0.3)
-        longest = status["trial"] + 1 if least > PROBE_FLOOR else _LONGEST_WAIT
-        status["due"], status["eager"] = self._rows + min(max(int(wait), 1), longest), bound > EXACT
+        wait = age * (3 if bound < EXACT / 100 else 0.5 if bound < planner.CONVINCING else 0.3)
+        wait = min(wait, status["trial"] + 1 if testing else _LONGEST_WAIT)
+        status["due"], status["eager"] = self._rows + max(int(wait), 1), not exact
 
 
 @cache

@@ -14,6 +14,7 @@ PROBE_SPENT, WENT_BLIND, FELL_BACK, RESUMED = 2, 4, 8, 16
 
 PROBE_BLOCK = 256
 SOFT_START = 0.4
+ESCAPE_TIMES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)  # samples
 HUGE = 1e100  # a reading beyond this counts as missing
 _LOG_ROWS, _LOG_CELLS = 200_000, 2_000_000
 _PATIENCE = 50  # samples
@@ -45,6 +46,7 @@ class Loop(NamedTuple):
     K: Floats
     fallback: Floats
     steps: Floats  # the change of x in a period, from [u; 1; x − setpoint]; it bridges missing samples
+    escape: Floats  # the fallback's path: matrices that give x at each of ESCAPE_TIMES from x now
     probe: Floats
     log: Floats  # a ring of recent rows [tick, age, x, u]
     states: Any
@@ -71,6 +73,7 @@ class Loop(NamedTuple):
             K=K,
             fallback=K if settings.fallback is None else settings.fallback.copy(),
             steps=np.hstack([np.zeros((n, m + 1)), -0.1 * np.eye(n)]),
+            escape=np.zeros((len(ESCAPE_TIMES) * settings.guarded, n, n)),
             probe=np.zeros((PROBE_BLOCK, m)),
             log=np.zeros((min(_LOG_ROWS, _LOG_CELLS // (2 + n + m)), 2 + n + m)),
             states=states,
@@ -82,6 +85,21 @@ class Loop(NamedTuple):
         """The rows of the log, oldest first."""
         logged = self.status["logged"][0]
         return self.log[np.arange(max(logged - len(self.log), 0), logged) % len(self.log)]
+
+    def expect(self, laws: Floats, u0: Floats) -> None:
+        """Forecast by these laws, which give Δx from [u − u0; 1; x − setpoint]."""
+        m = len(u0)
+        self.steps[...] = laws
+        self.steps[:, m] -= laws[:, :m] @ u0
+        if len(self.escape):
+            path = self.escape
+            path[0] = np.eye(len(laws)) + laws[:, m + 1 :] - laws[:, :m] @ self.fallback
+            path[1] = path[0] @ path[0]
+            path[2] = path[1] @ path[0]
+            for k in range(3, len(path)):
+                path[k] = path[k - 2] @ path[k - 2]
+            if not abs(path[-1].trace()) < len(laws):  # laws on which a trusted gain fails are not believed
+                path[...] = 0
 
     def extend(self, x: Floats, u: Floats, stirred: bool) -> None:
         """Count in samples whose commands were computed elsewhere."""
@@ -164,11 +182,7 @@ def _read_state(loop: Loop) -> int:
 @helper
 def _guard(loop: Loop) -> int:
     """Fall back when the state is headed over halfway from its rest to a limit; resume once it is back."""
-    status, depth = loop.status[0], 0.0
-    for i in range(len(loop.states)):
-        state = loop.states[i]
-        for ahead in (state.deviation, state.deviation + _LOOKAHEAD * state.speed):
-            depth = max(depth, ahead / ((state.high if ahead > 0 else state.low) - state.setpoint))
+    status, depth = loop.status[0], _depth(loop)
     if status.fallen_back and status.fallen_back % (4 * _PATIENCE) == 0:
         status.rest = depth  # the fallback itself may hold the state off the setpoint
     status.rest = min(status.rest, depth, 0.7)
@@ -184,6 +198,23 @@ def _guard(loop: Loop) -> int:
         return FELL_BACK
     status.ceiling = min(status.ceiling * (1.001 if share < 0.2 else 1), 1)
     return 0
+
+
+@helper
+def _depth(loop: Loop) -> float:
+    """How far toward its limits the state is, is headed, or would swing if the fallback took over now."""
+    depth, states = 0.0, loop.states
+    for i in range(len(states)):
+        state = states[i]
+        least = min(state.deviation, state.deviation + _LOOKAHEAD * state.speed)
+        most = max(state.deviation, state.deviation + _LOOKAHEAD * state.speed)
+        for k in range(len(loop.escape)):
+            ahead = 0.0
+            for j in range(len(states)):
+                ahead += loop.escape[k, i, j] * states[j].deviation
+            least, most = min(least, ahead), max(most, ahead)
+        depth = max(depth, least / (state.low - state.setpoint), most / (state.high - state.setpoint))
+    return depth
 
 
 @helper

@@ -1,10 +1,13 @@
 """What the default learner remembers of its data: triangular factors, of a size that never grows.
 
-A row is [u, 1, x, Δx], about u0 and the setpoint. Weighted sums of rows obey the same linear law, so the rows
-are kept in several views, and each state's law is fitted on the view that explains it best:
+A row is [u, 1, x, e, Δx], about u0 and the setpoint. The plant's law gives Δx from [u, 1, x]. Sensor noise
+enters both x and Δx, which would bias that law, so the last miss e is fitted along with it.
+
+Weighted sums of rows obey the same linear law, so the rows are kept in several views, and each state's law
+is fitted on the view that explains it best:
 
 - Single rows, divided by x'Qx. This suits a nonlinear plant, whose rows far from the setpoint mislead.
-- Sums over windows of 1 to 256 samples, in which sensor noise cancels. The best length depends on the plant.
+- Sums over windows of 1 to 128 samples, in which sensor noise cancels. The best length depends on the plant.
 
 There are three accounts of the plant. One is trusted. When it starts to predict badly, a trial opens against
 two rivals: one has forgotten what the inputs do, and the other everything.
@@ -19,7 +22,7 @@ from qpilot._types import Floats, Ints
 
 TRUSTED, NEW_INPUTS, NEW_PLANT = range(3)
 NEAR, SINGLE = 0, 1  # the first two views
-KEEP = (0.0, 0.0, 3 / 4, 15 / 16, 63 / 64, 255 / 256)  # the share of its sum that a view keeps at each row
+KEEP = (0.0, 0.0, 4 / 5, 24 / 25, 127 / 128)  # the share of its sum that a view keeps at each row
 VIEWS = len(KEEP)
 RECENT = 8  # rows over which misses are averaged
 
@@ -41,8 +44,9 @@ _ACCOUNT = np.dtype(
 _STATUS = np.dtype(
     [
         ("seen", int),  # samples so far
-        ("bridged", int),  # rows in a row that have rested on a forecast, or 0
+        ("bridged", int),  # rows in a row that have rested on a forecast
         ("guessed", int),  # whether the last sample does
+        ("missed", int),  # whether the trusted account missed the last row by more than rounding
         ("since", int),  # the sample at which the plant last changed
         ("opened", int),  # the sample at which the last trial opened
         ("trial", int),  # rows left in the trial
@@ -60,13 +64,14 @@ _STATUS = np.dtype(
 
 class Memory(NamedTuple):
     origin: Floats  # [u0, setpoint]
-    metric: Floats  # of [u, 1, x, Δx]: a row's size is Σ metric · row²
+    metric: Floats  # a row's size is Σ metric · row²
+    row: Floats  # the latest
     before: Floats  # the last sample
     motion: Floats  # the size of the terms that made up each state's latest Δx
-    sums: Floats  # (column, view): the latest row
+    sums: Floats  # (view, column)
     work: Floats
-    factors: Floats  # (account, row, column, view)
-    laws: Floats  # (account, state, regressor): Δx from [u, 1, x]
+    factors: Floats  # (account, view, row, column)
+    laws: Floats  # (account, state, regressor): Δx from [u, 1, x, e]
     chosen: Ints  # (account, state): the view that each law was fitted on
     noise: Floats  # (account, state): the usual miss²
     misses: Floats  # (account, RECENT + 1, state): recent miss² / (1 + leverage), and then the last miss²
@@ -75,20 +80,21 @@ class Memory(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> "Memory":
-        n, regressors = settings.n, settings.n + settings.m + 1
+        n, width = settings.n, settings.m + 1 + 3 * settings.n
         accounts, status = np.zeros(3, _ACCOUNT), np.zeros(1, _STATUS)
         accounts["weight"], status["eager"] = 1, True
         q, r = settings.cost.Q.diagonal(), settings.cost.R.diagonal()
         q = np.where(q > 0, q, q[q > 0].min(initial=r.min()))
         return cls(
             origin=np.concatenate([settings.u0, settings.setpoint]),
-            metric=np.concatenate([r / 1000, [0], q, q / 10_000]),
+            metric=np.concatenate([r / 1000, [0], q, 0 * q, q / 10_000]),
+            row=np.eye(width)[settings.m].copy(),
             before=np.zeros(n),
             motion=np.zeros(n),
-            sums=np.zeros((regressors + n, VIEWS)),
-            work=np.zeros((regressors + n + 2, VIEWS)),
-            factors=np.zeros((3, regressors + n, regressors + n, VIEWS)),
-            laws=np.zeros((3, n, regressors)),
+            sums=np.zeros((VIEWS, width)),
+            work=np.zeros((VIEWS, width)),
+            factors=np.zeros((3, VIEWS, width, width)),
+            laws=np.zeros((3, n, width - n)),
             chosen=np.zeros((3, n), np.int64),
             noise=np.ones((3, n)),
             misses=np.ones((3, RECENT + 1, n)),

@@ -61,7 +61,9 @@ def propose(laws: Floats, K: Floats, rows: int, settings: Settings) -> Slices[Pr
             shares = yield from _compare([each.discounted(rate) for each in plausible], policy.K, K)
             contest = Contest(*shares, can_retreat=problem.growth(settings.refuge) < rate)
             yield
-        return Proposal(policy, _holding_shift(laws, problem, policy), bound, contest)
+        return Proposal(
+            policy, _holding_shift(laws, problem, policy.K, bound, settings.probe), bound, contest
+        )
     except (NotLearned, np.linalg.LinAlgError, ValueError, OverflowError):  # the laws are still nonsense
         return None
 
@@ -118,17 +120,16 @@ def _logarithm(steps: Floats) -> Floats | None:
     return logarithm
 
 
-def _holding_shift(laws: Floats, problem: Problem, policy: Policy) -> Floats:
+def _holding_shift(laws: Floats, problem: Problem, K: Floats, bound: float, probe: Floats) -> Floats:
     """The constant input under which the loop rests nearest to the setpoint, as Q measures it."""
-    n, m = problem.n, len(policy.K)
+    n, m = problem.n, len(K)
     offsets = laws[:, :, m]
-    if (offsets[0] ** 2 <= 9 * ((offsets[1:] - offsets[0]) ** 2).sum(axis=0) / DRAWS).all():
+    doubt = np.sqrt(((offsets[1:] - offsets[0]) ** 2).sum(axis=0) / DRAWS)
+    if (np.abs(offsets[0]) <= 3 * doubt + 1e-8 * np.abs(laws[0, :, :m]) @ probe).all():
         return np.zeros(m)  # no evidence against u0
-    x = np.linalg.solve(
-        problem.closed_loop(policy.K) * -problem.h, laws[0, :, : m + 1]
-    )  # at rest, from [v; 1]
-    u = np.eye(m, m + 1) - policy.K @ x
-    miss = x.T @ problem.C[:n, :n] @ x + 1e-6 * u.T @ problem.C[n:, n:] @ u
+    x = np.linalg.solve(problem.closed_loop(K) * -problem.h, laws[0, :, : m + 1])  # at rest, from [v; 1]
+    u = np.eye(m, m + 1) - K @ x
+    miss = x.T @ problem.C[:n, :n] @ x + min(bound, 1e-6) * u.T @ problem.C[n:, n:] @ u
     return -np.linalg.solve(miss[:m, :m], miss[:m, m])
 
 

@@ -1,0 +1,139 @@
+"""How well `OnlineLQR` learns: clean and noisy plants, a reversed actuator, and MuJoCo's pendulums."""
+
+from pathlib import Path
+
+import numpy as np
+
+import qpilot
+from benchmarks.markdown import table
+from benchmarks.plants import Plant, load_plants, reference_log, sampled_excess
+from qpilot._adapters.box_env import BoxPlant, make
+
+TITLE = "Learning online"
+SEEDS, FALL_SEEDS = 5, 30
+
+
+class Rig:
+    """A plant at its reference period, with Q = I, R = I, and an agent that starts from K = 0."""
+
+    def __init__(self, plant, seed=0, noise=0.0, **settings):
+        self.plant, self.dt, self.x, self.rng = (
+            plant,
+            plant.dt,
+            np.zeros(plant.n),
+            np.random.default_rng(seed),
+        )
+        self.agent = qpilot.OnlineLQR(
+            np.eye(plant.n), np.eye(plant.m), self.dt, **{"probe": 1, "rng": seed} | settings
+        )
+        self.noise = noise and noise * reference_log(plant, self.rng, noise=0, disturbance=0)[0].std(axis=0)
+
+    def run(self, steps):
+        """The measured states and the inputs."""
+        F, G, _ = self.plant.sampled(self.dt)
+        seen, u = self.noise * self.rng.standard_normal((steps, len(F))), np.empty((steps, self.plant.m))
+        for k in range(steps):
+            seen[k] += self.x
+            u[k] = self.agent.step(seen[k])
+            self.x = F @ self.x + G @ u[k]
+        return seen, u
+
+    def reverse(self):
+        """Reverse the first actuator's sign."""
+        self.plant = Plant(self.plant.name, self.plant.A, self.plant.B * [-1, *[1] * (self.plant.m - 1)])
+
+    def excess(self, K=None):
+        """The true excess cost of a held gain, by default the one in use."""
+        return sampled_excess(*self.plant.sampled(self.dt), self.agent.K if K is None else K)
+
+    @property
+    def alarms(self):
+        return sum(event.kind == "change" for event in self.agent.events)
+
+
+def run(data: Path) -> str:
+    plants = load_plants(data, max_states=11)
+    noisy = [plant for plant in plants if plant.name in _NOISY]
+    return "\n\n".join(
+        [
+            "Each agent starts at rest from K = 0, with Q = I, R = I and a probe of 1, at the plant's reference "
+            "period. The figures are true excess costs, from SciPy's Riccati solvers.",
+            f"### No noise\n\nThe worst of {SEEDS} seeds, after 500 steps; and 500 steps after the first "
+            "actuator's sign is then reversed.",
+            table(
+                ["plant", "result().K", "agent.K", "after reversal", "peak / earlier peak"],
+                map(_clean, plants),
+            ),
+            "### Sensor noise\n\nThe noise is 1% of each state's spread in the reference experiment. The first "
+            "three columns are geometric means of 3 seeds after 3,000 steps. One seed then runs on to 100,000 "
+            "steps, and for 3,000 more with the first actuator reversed.",
+            table(
+                [
+                    "plant",
+                    "learn_lqr",
+                    "result()",
+                    "agent.K",
+                    "agent.K at 100,000",
+                    "false alarms",
+                    "after reversal",
+                ],
+                map(_noisy, noisy),
+            ),
+            f"### Episodes\n\nFalls before the first whole episode of 1,000 steps, over {FALL_SEEDS} seeds, with "
+            "the default probe.",
+            table(
+                ["environment", "median", "most"],
+                map(_falls, ["InvertedPendulum-v5", "InvertedDoublePendulum-v5"]),
+            ),
+        ]
+    )
+
+
+_NOISY = (
+    "engine",
+    "guided_bus",
+    "inverted_pendula_1",
+    "inverted_pendula_2",
+    "l1011_aircraft",
+    "missile",
+    "ship_heading",
+)
+
+
+def _clean(plant):
+    rows = []
+    for seed in range(SEEDS):
+        rig = Rig(plant, seed)
+        peak = np.abs(rig.run(500)[0]).max()
+        learned = plant.excess(rig.agent.result().K), rig.excess()
+        rig.reverse()
+        later_peak = np.abs(rig.run(500)[0]).max()
+        rows.append([*learned, rig.excess(), later_peak / peak])
+    return plant.name, *np.max(rows, axis=0)
+
+
+def _noisy(plant):
+    rows = []
+    for seed in range(3):
+        rig = Rig(plant, seed, noise=0.01)
+        batch = qpilot.learn_lqr(plant.dt, *rig.run(3000), 1, 1, max_excess=np.inf)
+        gains = batch.K_sampled, rig.agent.result(np.inf).K_sampled, rig.agent.K
+        rows.append([rig.excess(K[:, : plant.n]) for K in gains])
+    rig.run(97_000)
+    settled = rig.excess(), rig.alarms
+    rig.reverse()
+    rig.run(3000)
+    return plant.name, *np.exp(np.log(rows).mean(axis=0)), *settled, rig.excess()
+
+
+def _falls(name):
+    falls = []
+    with make(name) as env:
+        for seed in range(FALL_SEEDS):
+            plant = BoxPlant(env, None, seed)
+            agent = qpilot.OnlineLQR(
+                np.eye(len(plant.x)), 1, plant.period(None), u_limits=plant.u_limits, rng=seed
+            )
+            list(plant.run(agent, 10_000, until_balanced=True))
+            falls.append(plant.falls if plant.balanced else np.inf)
+    return name, float(np.median(falls)), float(max(falls))

@@ -64,5 +64,6 @@ default. "In all" is the default's `moves`, which goes on until it has proved th
 
 {table(header, [*rows, ["**geometric mean**", "", "", "", *means]])}
 
-The textbook did not finish within 500 million moves on: {", ".join(unfinished) or "none"}.
+Left out, since the textbook did not finish a problem within 500 million moves:
+{", ".join(unfinished) or "none"}.
 """

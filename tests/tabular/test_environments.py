@@ -109,7 +109,9 @@ class GateWithMethod(Gate):
 @pytest.mark.parametrize("chance", [0, 0.3])
 @pytest.mark.parametrize("algorithm", ["q-learning", "double-q", "sarsa", "expected-sarsa", "q-lambda"])
 def test_masks_bind_the_choice_and_the_target(algorithm, chance):
-    result = qpilot.learn(Gate(chance), 8000, discount=1, algorithm=algorithm)
+    result = qpilot.learn(
+        Gate(chance), 8000, discount=1, algorithm=algorithm, epsilon=0.05 if "sarsa" in algorithm else None
+    )
     assert result.Q[0, 0] == pytest.approx(-2 + 10 * chance, abs=3 * chance + 1e-3)
     assert result.Q[0].argmax() == result.act(0) == result.act(1, mask=[1, 0]) == 0
 

@@ -96,6 +96,27 @@ def test_mean_return_is_the_chance_of_reaching_the_goal_in_time():
     assert result.mean_return == pytest.approx(value[0])
 
 
+@pytest.mark.parametrize("gamma", [0, 0.9, 0.999999])
+def test_solve_is_exact_at_any_discount(gamma):
+    P, R = random_task(0)
+    np.testing.assert_allclose(qpilot.solve((P, R), gamma).Q, optimal_q(P, R, gamma), rtol=1e-8)
+
+
+@pytest.mark.parametrize("gamma", [0.99, 0.999])
+@pytest.mark.parametrize("name", ["Taxi-v4", "CliffWalkingSlippery-v1"])
+def test_policies_that_go_round_in_circles_are_valued_exactly(name, gamma):
+    env, result = gym.make(name), qpilot.learn(name, 5000, rng=5, discount=gamma)
+    (P, R), policies = dense(env), result.learners[0].table.policies[: len(result.curves.steps) - 1]
+    values = [env.unwrapped.initial_state_distrib @ value_of(policy, P, R, gamma) for policy in policies[::4]]
+    assert result.curves.values[0, :-1:4] == pytest.approx(values, rel=1e-3)
+
+
+@pytest.mark.parametrize("slippery", [False, True])
+def test_with_no_discount_the_defaults_do_not_dawdle(slippery):
+    result = qpilot.learn("FrozenLake-v1", 200_000, 3, discount=1, env_options={"is_slippery": slippery})
+    assert result.curves.values[:, -1] == pytest.approx([14 / 17 if slippery else 1] * 3, rel=0.01)
+
+
 def test_with_no_discount_solve_gives_a_policy_that_arrives():
     assert qpilot.solve("CliffWalking-v1", 1).start_value == -13
     assert qpilot.solve("FrozenLake-v1", 1, env_options={"is_slippery": False}).mean_return == 1

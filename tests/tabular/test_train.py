@@ -144,6 +144,7 @@ def spoiled(**changes):
         (lambda: qpilot.learn(spoiled(info={"action_mask": [0, 0, 0, 0]})), "allows no action"),
         (lambda: qpilot.learn(spoiled(info={"action_mask": [1, 1]})), "each of the 4 actions"),
         (lambda: qpilot.learn("Taxi-v4", 9).act(-1), "not in the observation space"),
+        (lambda: qpilot.learn("CartPole-v1", 9).act([0, 0, np.nan, 0]), "not in the observation space"),
         (lambda: qpilot.solve("Blackjack-v1"), "does not publish"),
         (lambda: VariableDiscount(0.9, clock="hours"), "episode-steps"),
         (lambda: qpilot.QAgent(10**12, 100), "memory"),

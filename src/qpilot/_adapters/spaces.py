@@ -123,7 +123,7 @@ def _edges(
     if max(-low, high) >= UNBOUNDED:
         values = seen()
         values = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
-        least, most = np.quantile(values, [0.005, 0.995]) if np.ptp(values) else values[0] + [-1, 1]
+        least, most = np.quantile(values, [0.05, 0.95]) if np.ptp(values) else values[0] + [-1, 1]
         if least < 0 < most:
             least, most = min(least, -most), max(most, -least)
         low, high = low if low > -UNBOUNDED else least, high if high < UNBOUNDED else most

@@ -1,10 +1,12 @@
 """Run an environment through its own `step`: to learn, with the simulator's compiled rules, and to play."""
 
 import math
+import random
 from array import array
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from functools import cache, partial, reduce
+from functools import cache, reduce
+from itertools import islice
 from typing import Any
 
 import gymnasium as gym
@@ -38,14 +40,16 @@ class Numbered:
         self.env = env
         self.actions = [actions.value(a) for a in range(actions.size)]
         is_mutable = not isinstance(self.actions[0], int)
-        self.step = (lambda action: env.step(deepcopy(action))) if is_mutable else env.step
+        self.step: Callable[[Any], Any] = (
+            (lambda action: env.step(deepcopy(action))) if is_mutable else env.step
+        )
         self.encode = observations and _encoder(observations)  # None if an observation is its own number
         self.find_mask = _mask_finder(env, is_mutable)  # None if it is info["action_mask"], as it is
 
     def read(self, observation: Any, info: dict[str, Any]) -> tuple[Any, Any]:
         """The state, and its action mask or None."""
         mask = self.find_mask(observation, info) if self.find_mask else info.get("action_mask")
-        return self.encode(observation) if self.encode else observation, mask
+        return state_of(self.encode, observation) if self.encode else observation, mask
 
     def play(
         self, seed: int, choose: Callable[[Any, Any], int], horizon: int
@@ -66,12 +70,14 @@ class Numbered:
 
     def survey(self, steps: int) -> list[Any]:
         """The observations that random actions lead to, the same for every seed."""
-        rng = np.random.default_rng(0)
+        rng, count = random.Random(0), len(self.actions)
 
         def choose(state: Any, mask: Any) -> int:
-            return int(rng.choice(np.flatnonzero(checked_mask(mask, len(self.actions)))))
+            return rng.choice(
+                range(count) if mask is None else np.flatnonzero(checked_mask(mask, count)).tolist()
+            )
 
-        return [deepcopy(step[0]) for _, step in zip(range(steps), self.play(0, choose, steps), strict=False)]
+        return [deepcopy(observation) for observation, _ in islice(self.play(0, choose, steps), steps)]
 
     def trial(self, learner: Learner, seed: int, horizon: int) -> float:
         """The greedy policy's mean return on fresh episodes."""
@@ -127,7 +133,10 @@ class Stepper:
             if action is None:
                 action = self._begin_episode()
             observation, reward, terminated, truncated, info = step(actions[action])
-            state = encode(observation) if encode else observation
+            try:
+                state = encode(observation) if encode else observation
+            except (LookupError, TypeError, ValueError):
+                state, _ = numbered.read(observation, info)  # raises a clearer error
             mask = find_mask(observation, info) if find_mask else info.get("action_mask")
             if (masks or mask is not None) and not terminated:
                 mailbox.show_mask(state, mask, truncated)
@@ -177,7 +186,7 @@ def _encoder(observations: Coding) -> Callable[[Any], int] | None:
     """The quickest way to a state's number: none, or a memory of the observations met, or working it out."""
     if observations == numbered(observations.size):
         return None
-    work_out = partial(state_of, observations)
+    work_out = observations.index
     if not _is_hashable(observations):
         return work_out
     known: dict[Any, int] = {}
@@ -223,7 +232,7 @@ def _joint(mask: Any, space: gym.Space[Any]) -> Any:
         case gym.spaces.Dict() if isinstance(mask, dict):
             parts = [_joint(mask[key], part) for key, part in space.items()]
         case gym.spaces.Tuple() | gym.spaces.MultiDiscrete() if isinstance(mask, tuple):
-            parts = [_joint(*pair) for pair in zip(mask, space, strict=False)]  # type: ignore[call-overload]
+            parts = [_joint(*pair) for pair in zip(mask, space, strict=False)]  # type: ignore[arg-type]
         case _:
             return mask
     return np.ravel(reduce(np.multiply.outer, parts))

@@ -1,6 +1,5 @@
 """`learn` and `solve`: from a task to a table."""
 
-import copy
 from collections.abc import Callable
 from dataclasses import replace
 from os import PathLike
@@ -43,7 +42,7 @@ def learn(
     env: a Gymnasium id, made with `env_options`; an environment; or arrays, as an `MDP`.
     steps, seeds: `seeds` independent runs of `steps` steps each. `rng` seeds them all.
     discount, learning_rate, epsilon: each a number, a schedule or a function of k. Naming either of the
-        last two gives textbook Q-learning. Left out, the learner replays what it has seen, and needs no tuning.
+        last two gives textbook Q-learning. Left out, the learner replays what it has seen.
     algorithm: "q-learning", "double-q", "sarsa", "expected-sarsa", or "q-lambda" with `trace_decay`.
     temperature: explore by Boltzmann's rule. initial: a starting table. replay: transitions for each step.
     time_limit: truncate episodes. bins: how to cut up a Box. judge_gamma: the γ of `steps_to_optimal`.
@@ -62,7 +61,7 @@ def learn(
             result = replace(result, gamma=checks.number("judge_gamma", judge_gamma, 0, 1))
         try:
             with progress_bar(sum(steps - one.steps for one in result.learners), "steps", progress) as bar:
-                if source.env:
+                if source.env is not None:
                     _step_all(result, source.env, steps, bar.update)
                 elif source.task:
                     simulate_all(result.learners, source.task, steps, threads, bar.update)
@@ -107,11 +106,10 @@ def _fresh(source: Source, steps: int, seeds: int, rng: Any, bins: Any, choices:
     streams = seed_sequence(rng).spawn(seeds)
     initial, allowed = choices.get("initial"), task.allowed if task else None
     learners = [Learner(shape, settings, stream, initial, allowed, task is not None) for stream in streams]
-    result = TrainResult(name, learners, observations, actions, task, final_discount(settings, steps))
-    if env is None:
-        return result
-    bookmarks = [Bookmark(int(stream.generate_state(3)[2]) // 2) for stream in streams]
-    return replace(result, bookmarks=bookmarks, played_returns=np.full(seeds, np.nan))
+    bookmarks = [] if env is None else [Bookmark(int(stream.generate_state(5)[4]) // 2) for stream in streams]
+    return TrainResult(
+        name, learners, observations, actions, task, final_discount(settings, steps), bookmarks
+    )
 
 
 def _codings(source: Source, bins: Any) -> tuple[Coding, Any]:
@@ -129,7 +127,7 @@ def _carried_on(
     """A copy of an earlier result, ready for more steps."""
     if not _is_same_task(earlier, source):
         raise InputError(
-            f"The run to resume learned another task ({earlier.name}). Give the same environment and options, "
+            f"The run to resume learned another task ({earlier.name}). Give the same one, with its options, "
             "or start a new run from its table with `initial`."
         )
     if steps < earlier.steps:
@@ -140,8 +138,7 @@ def _carried_on(
     return replace(
         earlier,
         learners=[learner.copy(settings) for learner in earlier.learners],
-        bookmarks=copy.deepcopy(earlier.bookmarks),
-        played_returns=None if earlier.compiled else np.full(len(earlier.learners), np.nan),
+        bookmarks=[replace(bookmark, mean_return=np.nan) for bookmark in earlier.bookmarks],
         interrupted=False,
         cause=None,
     )
@@ -152,17 +149,16 @@ def _is_same_task(earlier: TrainResult, source: Source) -> bool:
         return False
     if earlier.task and source.task:
         return all(map(np.array_equal, earlier.task.definition(), source.task.definition()))
-    return earlier.name == source.name and earlier.actions == spaces.action_coding(source.env.action_space)  # type: ignore[union-attr]
+    return earlier.name == source.name and earlier.actions == spaces.action_coding(source.env.action_space)
 
 
 def _step_all(
     result: TrainResult, env: gym.Env[Any, Any], until: int, report: Callable[[int], object]
 ) -> None:
     """The seeds take turns in the one environment, and each ends with a trial of its greedy policy."""
-    assert result.bookmarks is not None and result.played_returns is not None  # noqa: PT018
     view = Numbered(env, result.observations, result.actions)
-    for i, (learner, bookmark) in enumerate(zip(result.learners, result.bookmarks, strict=True)):
+    for learner, bookmark in zip(result.learners, result.bookmarks, strict=True):
         in_rounds(Stepper(view, learner, bookmark).run, until - learner.steps, 1, report)
         usual_length = learner.steps // learner.episodes if learner.episodes >= 10 else 0
         horizon = toy_text.time_limit(env) or max(exact.HORIZON, 10 * usual_length)
-        result.played_returns[i] = view.trial(learner, bookmark.seed + 2**31, horizon)
+        bookmark.mean_return = view.trial(learner, bookmark.seed + 2**31, horizon)

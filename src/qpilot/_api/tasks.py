@@ -19,7 +19,7 @@ from qpilot._tabular.task import Task
 class Source(NamedTuple):
     name: str
     task: Task | None  # the transitions, where they are known
-    env: gym.Env[Any, Any] | None  # None where the compiled simulator can stand in for it
+    env: Any  # None where the compiled simulator can stand in for it
 
 
 # By id and options, since making Taxi takes longer than a short run on it.
@@ -37,7 +37,7 @@ def open_source(env: Any, options: dict[str, Any] | None, time_limit: int | None
         try:
             yield source
         finally:
-            if source.env:
+            if source.env is not None:
                 source.env.close()
     elif options:
         raise InputError("env_options go to gymnasium.make, so they need an environment's id.")
@@ -58,8 +58,9 @@ def _from_id(name: str, options: dict[str, Any], time_limit: int | None) -> Sour
     key = repr((name, gym.registry.get(name), options, time_limit))
     if key in _simulated and toy_text.can_simulate(_simulated[key][1]):
         return _simulated[key][0]
+    arguments: dict[str, Any] = {"max_episode_steps": time_limit} | options
     try:
-        env = gym.make(name, **({"max_episode_steps": time_limit} | options))
+        env = gym.make(name, **arguments)
     except Exception as error:  # an environment may object to its options in any way
         raise InputError(f"Gymnasium cannot make {name!r}: {str(error) or type(error).__name__}") from error
     source = _from_env(env)

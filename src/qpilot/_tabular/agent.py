@@ -75,8 +75,10 @@ class QAgent:
 
     @property
     def Q(self) -> Floats:
-        """A copy of the table, (states, actions)."""
-        return self._learner.Q
+        """A read-only copy of the table, (states, actions). To set the table, pass `initial`."""
+        table = self._learner.Q
+        table.flags.writeable = False
+        return table
 
     @property
     def policy(self) -> Ints:

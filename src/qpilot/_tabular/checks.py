@@ -26,7 +26,7 @@ def whole(name: str, value: Any, low: int, high: int) -> int:
     """A whole number from `low` to `high`. It may be written as 1e6."""
     if not isinstance(value, Real) or not low <= float(value) <= high or value % 1:
         raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}.")
-    return math.floor(value)
+    return int(value)  # type: ignore[call-overload, no-any-return]
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> None:

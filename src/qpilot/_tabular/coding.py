@@ -1,15 +1,17 @@
 """Number an environment's observations and actions 0, 1, 2, ..., with the last part varying fastest."""
 
 import math
-from bisect import bisect
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qpilot._errors import InputError
+from qpilot._jit import kernel
+from qpilot._types import Floats
 
 
 @dataclass(frozen=True)
@@ -26,8 +28,8 @@ class Integers:
         return math.prod(self.counts)
 
     def index(self, value: Any) -> int:
-        index = 0
-        for item, start, count in zip(_flat(value), self.starts, self.counts, strict=True):
+        index, items = 0, (value,) if type(value) is int else np.ravel(value).tolist()
+        for item, start, count in zip(items, self.starts, self.counts, strict=True):
             if not start <= item < start + count or item % 1:
                 raise ValueError
             index = index * count + int(item) - start
@@ -52,20 +54,31 @@ class Bins:
         return math.prod(len(edges) + 1 for edges in self.edges)
 
     @cached_property
-    def _axes(self) -> list[tuple[int, tuple[float, ...], int]]:
-        """Each number's place, edges and stride."""
-        counts = [len(edges) + 1 for edges in self.edges]
-        return [(i, edges, math.prod(counts[i + 1 :])) for i, edges in enumerate(self.edges)]
+    def _grid(self) -> Floats:
+        """A row for each number: how many edges it has, and then those."""
+        width = max(map(len, self.edges))
+        return np.array([[len(edges), *edges, *[0] * (width - len(edges))] for edges in self.edges], float)
 
     def index(self, value: Any) -> int:
-        index, items = 0, value.tolist() if type(value) is np.ndarray and value.ndim == 1 else _flat(value)
-        if len(items) != len(self.edges):
+        if not (type(value) is np.ndarray and value.ndim == 1 and value.dtype.char == "f"):
+            value = np.array(value, float).ravel()
+        if (index := _cell(self._grid, value)) < 0:
             raise ValueError
-        for i, edges, stride in self._axes:
-            if (item := items[i]) != item:  # NaN
-                raise ValueError
-            index += stride * bisect(edges, item)
         return index
+
+
+@kernel
+def _cell(grid: Floats, values: NDArray[Any]) -> int:
+    """The number of the cell that holds these values, or −1 if none does."""
+    if len(values) != len(grid):
+        return -1
+    index = 0
+    for i, value in enumerate(values):
+        if np.isnan(value):
+            return -1
+        count = int(grid[i, 0])
+        index = index * (count + 1) + int(np.searchsorted(grid[i, 1 : count + 1], value, "right"))
+    return index
 
 
 @dataclass(frozen=True)
@@ -101,12 +114,9 @@ def numbered(count: int) -> Integers:
     return Integers((0,), (count,))
 
 
-def state_of(observations: Coding, observation: Any) -> int:
+def state_of(index: Callable[[Any], int], observation: Any) -> int:
+    """`index(observation)`, with a clear error."""
     try:
-        return observations.index(observation)
+        return index(observation)
     except (LookupError, TypeError, ValueError):
         raise InputError(f"The observation {observation!r} is not in the observation space.") from None
-
-
-def _flat(value: Any) -> Sequence[Any]:
-    return (value,) if type(value) is int else np.asarray(value).ravel().tolist()

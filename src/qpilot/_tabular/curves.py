@@ -64,7 +64,7 @@ class Curves:
         streak = np.logical_and.accumulate(near[:, ::-1], axis=1).sum(1)
         return np.asarray(np.append(self.steps, np.inf)[len(self.steps) - streak])
 
-    def table(self) -> tuple[list[str], Iterator[list[object]]]:
+    def table(self) -> tuple[list[str], Iterator[list[str | float]]]:
         """The header and the rows of a CSV file. A figure that does not exist is left empty."""
         values = np.full_like(self.returns, np.nan) if self.values is None else self.values
         rows = (

@@ -11,12 +11,13 @@ from qpilot._errors import NotLearned
 from qpilot._jit import kernel
 from qpilot._result import Result
 from qpilot._tabular.task import Task
-from qpilot._types import Floats, Ints
+from qpilot._types import Bools, Floats, Ints
 
 # A task's probability and next_state, with its expected reward. Outcomes that terminate have probability 0.
 Model: TypeAlias = tuple[Floats, Ints, Floats]
 
 MAX_PASSES = 1_000_000
+DIRECT_STATES = 3_000  # up to so many, linear equations finish what value iteration is slow at
 HORIZON, MAX_HORIZON = 1_000, 100_000  # of an episode with no time limit, and of any
 
 
@@ -45,11 +46,11 @@ class Solution(Result):
 
 
 def solve_task(task: Task, gamma: float) -> Solution:
-    """Value iteration, until the values stop changing."""
-    onward, next_state, reward = model = _model(task)
+    """Value iteration until the values stop changing or, where that is slow, policy iteration."""
+    onward, next_state, _ = model = _model(task)
     allowed = np.ones(task.shape, bool) if task.allowed is None else task.allowed
     V = _optimal_values(model, allowed, gamma)
-    Q = reward + gamma * (onward * V[next_state]).sum(2)
+    Q = _action_values(model, V, gamma)
     policy = np.where(allowed, Q, -np.inf).argmax(1)
     if gamma == 1:  # an action that goes nowhere can tie with the best, so take the soonest to end
         optimal = allowed & (V[:, None] - 1e-10 * abs(V).max() <= Q)
@@ -91,14 +92,33 @@ def _model(task: Task) -> Model:
     return onward, np.ascontiguousarray(task.next_state, np.int64), (task.probability * task.reward).sum(2)
 
 
-def _optimal_values(model: Model, allowed: NDArray[np.bool_], gamma: float) -> Floats:
+def _optimal_values(model: Model, allowed: Bools, gamma: float) -> Floats:
     V, passes = np.zeros(len(allowed)), max(1, min(10_000, 20_000_000 // model[0].size))
     for _ in range(
         0, MAX_PASSES if gamma < 1 else max(20_000, 2 * len(V)), passes
     ):  # return often, for Ctrl-C
         if _improve(*model, allowed, V, gamma, passes):
             return V
+        if gamma < 1 and len(V) <= DIRECT_STATES:
+            return _policy_iteration(model, allowed, V, gamma)
     raise NotLearned(f"The values do not settle at γ = {gamma:g}, as when rewards go on for ever. Lower γ.")
+
+
+def _policy_iteration(model: Model, allowed: Bools, V: Floats, gamma: float) -> Floats:
+    (onward, next_state, reward), states = model, np.arange(len(V))
+    for _ in range(100 + len(V)):
+        policy = np.where(allowed, _action_values(model, V, gamma), -np.inf).argmax(1)
+        system = np.eye(len(V))
+        np.subtract.at(system, (states[:, None], next_state[states, policy]), gamma * onward[states, policy])
+        last, V = V, np.linalg.solve(system, reward[states, policy])
+        if abs(V - last).max() <= 1e-13 / (1 - gamma) * abs(V).max():
+            break
+    return V
+
+
+def _action_values(model: Model, V: Floats, gamma: float) -> Floats:
+    onward, next_state, reward = model
+    return np.asarray(reward + gamma * (onward * V[next_state]).sum(2))
 
 
 @kernel
@@ -106,7 +126,7 @@ def _improve(
     onward: Floats,
     next_state: Ints,
     reward: Floats,
-    allowed: NDArray[np.bool_],
+    allowed: Bools,
     V: Floats,
     gamma: float,
     passes: int,
@@ -159,17 +179,23 @@ def _evaluate(
 ) -> float:
     """Sweep V(s) = E[r + γ · V(s')] in place, under the policy. Return the value of the start."""
     states, value = _reachable(onward, next_state, start, policy), 0.0
+    moved, last_change, ratio = np.zeros(len(V)), np.inf, 0.0
     for _ in range(passes):
-        change = value = size = 0.0
+        change = value = size = surprise = 0.0
         for s in states:
             a, ahead = policy[s], 0.0
             for k in range(onward.shape[2]):
                 ahead += onward[s, a, k] * V[next_state[s, a, k]]
-            new = reward[s, a] + gamma * ahead
-            change, size = max(change, abs(new - V[s])), size + start[s] * abs(new)
-            V[s], value = new, value + start[s] * new
+            move = reward[s, a] + gamma * ahead - V[s]
+            change, surprise = max(change, abs(move)), max(surprise, abs(move - ratio * moved[s]))
+            moved[s], V[s] = move, V[s] + move
+            size, value = size + start[s] * abs(V[s]), value + start[s] * V[s]
         if change <= tolerance * size:
             break
+        if surprise < 0.3 * (1 - ratio) * change:  # the moves form a geometric series, so jump to its sum
+            for s in states:
+                V[s] += moved[s] * ratio / (1 - ratio)
+        last_change, ratio = change, min(change / last_change, gamma)
     return value
 
 

@@ -4,20 +4,20 @@
 user's loop. All that they remember lives in arrays, the random state too, so a run may stop after any step.
 Textbook Q-learning passes None for `aids`, and Numba then compiles every other rule away.
 
-Numba's cache watches one file, so the rules and the layout of their arrays all stand here.
+Numba's cache watches one file, so the rules and their codes all stand here.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias, cast
+from inspect import isgeneratorfunction
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 from numpy import uint32, uint64
-from numpy.typing import NDArray
 
 from qpilot._jit import Function, inline, kernel
-from qpilot._types import Bools, Floats, Ints
+from qpilot._tabular.layout import Aids, Table, World
+from qpilot._types import Floats
 
-Records: TypeAlias = NDArray[Any]
 Index: TypeAlias = Any  # a state or an action; unsigned, which spares Numba a test at every subscript
 
 Q_LEARNING, DOUBLE_Q, SARSA, EXPECTED_SARSA, Q_LAMBDA = range(5)
@@ -31,83 +31,6 @@ REFUSED = -1
 
 UNDECIDED = uint32(2**32 - 1)  # in place of a state or an action
 _BARRIER = np.array([-np.inf, 0.0])  # added to the value of an action that is forbidden, or allowed
-
-
-def _record(**fields: Any) -> np.dtype[np.void]:
-    return np.dtype(list(fields.items()), align=True)
-
-
-SCHEDULE = _record(form="i4", clock="i4", start="f8", end="f8", pace="f8", offset="i8")
-RULES = _record(
-    discount=SCHEDULE,
-    learning_rate=SCHEDULE,
-    exploration=SCHEDULE,
-    boltzmann="?",
-    algorithm="i4",
-    trace_decay="f8",
-    replay="i8",
-)
-RUN = _record(
-    random_x="u8",
-    random_y="u8",
-    steps="i8",
-    episodes="i8",  # that have ended
-    age="i8",  # steps made in this episode
-    earned="f8",  # in this episode
-    total="f8",  # earned in the episodes that have ended
-    state="u4",
-    action="u4",  # chosen for `state`, and not yet taken
-    marks_passed="i8",
-    traces="i8",  # how much of Aids.traces, Aids.seen and Aids.memory is in use
-    seen="i8",
-    memories="i8",
-    cursor="i8",  # the place in Aids.seen that replay has reached
-    credit="i8",  # transitions that replay may still go through
-    highest="f8",  # of all the estimates so far
-    lowest="f8",
-)
-RANK = _record(top="f8", runner_up="f8", best="u4", ties="u4", choices="u4", spare="u4")
-NOTE = _record(value="f8", best="u4", seen="?", arrivals="i8", shortfall="f8", error="f8", peak_error="f8")
-PAIR = _record(rewards="f8", latest="u4", age="u4")
-MEMORY = _record(count="f8", state="u4", earlier="u4")
-TRACE = _record(weight="f8", state="u4", action="u4")
-MARK = _record(steps="i8", episodes="i8", total="f8")
-OUTCOME = _record(reward="f8", state="u4", keep="u4", alias="u4", terminated="?")
-RECORDS = {"run": RUN, "marks": MARK, "notes": NOTE, "traces": TRACE, "pairs": PAIR, "memory": MEMORY}
-
-
-class Table(NamedTuple):
-    """What every learner keeps."""
-
-    rules: Records  # one RULES
-    run: Records  # one RUN
-    Q: Floats  # (states, actions): the values that choose the actions
-    visits: Ints  # (states, actions)
-    allowed: Bools  # (states, actions): the mask last seen in each state
-    ranks: Records  # a RANK for each state, so that most steps need not scan its row of Q
-    menu: NDArray[np.uint16]  # (states, actions): each state's allowed actions, listed
-    tabulated: Floats  # values of the user's own schedules
-    marks: Records  # a MARK for each point of the learning curve
-    policies: NDArray[np.uint16]  # (marks, states or 0): the greedy policy at each
-
-
-class Aids(NamedTuple):
-    """What the other rules keep. An array that a rule does not need is empty."""
-
-    estimates: Floats  # (tables, states, actions): Double Q's two, or replay's one without optimism
-    notes: Records  # a NOTE for each state
-    traces: Records  # Q(λ)'s eligible pairs
-    seen: NDArray[np.uint32]  # states, in the order in which they were met
-    pairs: Records  # a PAIR for each (s, a): its summed rewards, and the head of its chain in `memory`
-    memory: Records  # a MEMORY for each distinct (s, a, s'). Place 0 ends a chain.
-
-
-class World(NamedTuple):
-    """A task, as OUTCOME records that take one random number to draw from."""
-
-    moves: Records  # (states, actions, outcomes)
-    starts: Records
-    time_limit: int
 
 
 # Random numbers and schedules
@@ -136,7 +59,7 @@ def _below(count: Any, bits: Any) -> Index:
 
 
 @inline
-def _scheduled(table: Table, schedule: Any, age: int, visits: int) -> Any:
+def _scheduled(table: Table, schedule: Any, age: Any, visits: Any) -> Any:
     """A schedule's value now. `age` and `visits` leave out the present step, and k counts it."""
     if schedule.form == CONSTANT:
         return schedule.end
@@ -327,10 +250,10 @@ def _remember(
     run, pair = table.run[0], aids.pairs[s, a]
     pair.rewards += r
     pair.age = run.age
-    if not aids.notes[s].seen:
-        aids.notes[s].seen = True
+    if not aids.notes[s].met:
         aids.seen[run.seen] = s
         run.seen += 1
+        aids.notes[s].met = run.seen
     if terminated:
         return
     place = pair.latest
@@ -341,6 +264,15 @@ def _remember(
         place = uint32(run.memories)
         aids.memory[place].state, aids.memory[place].earlier, pair.latest = s_next, pair.latest, place
     aids.memory[place].count += 1
+
+
+@inline
+def _leak(table: Table) -> Any:
+    """With no discount, a loop that earns nothing would keep any value, and tie with the way to the goal.
+
+    So its step back to a state that was met earlier is discounted after all, by a little that fades.
+    """
+    return 1 - 1 / np.sqrt(table.run[0].steps + 100) if table.rules[0].discount.end == 1 else 1.0
 
 
 @inline
@@ -356,12 +288,14 @@ def _replay(table: Table, aids: Aids, s: Index, arrived: bool) -> None:
     for a in range(table.Q.shape[1]):
         pair, visits = aids.pairs[s, a], table.visits[s, a]
         ahead = hoped_ahead = 0.0
+        leak = _leak(table) if pair.rewards == 0 else 1.0
         place = pair.latest
         while place:
             memory = aids.memory[place]
             known = aids.notes[memory.state]
-            ahead += memory.count * known.value
-            hoped_ahead += memory.count * (table.ranks[memory.state].top if known.seen else hope)
+            weight = memory.count * (leak if known.met <= note.met else 1.0)
+            ahead += weight * known.value
+            hoped_ahead += weight * (table.ranks[memory.state].top if known.met else hope)
             place = memory.earlier
             run.credit -= 1
         gamma = _scheduled(table, table.rules[0].discount, np.int64(pair.age), max(visits - 1, 0))
@@ -472,7 +406,7 @@ def _pass_mark(table: Table, aids: Aids | None) -> None:
         for s in range(table.policies.shape[1]):
             table.policies[run.marks_passed, s] = table.ranks[s].best
             if aids is not None:  # noqa: SIM102
-                if table.rules[0].replay and aids.notes[s].seen:
+                if table.rules[0].replay and aids.notes[s].met:
                     table.policies[run.marks_passed, s] = aids.notes[s].best
         run.marks_passed += 1
 
@@ -481,9 +415,10 @@ def _pass_mark(table: Table, aids: Aids | None) -> None:
 
 
 def _entry(function: Function) -> Function:
-    """A kernel that counts no references. It allocates nothing, and counting costs 50 times the rule."""
+    """A kernel that counts no references. It allocates nothing, and counting would cost far more than the rules."""
     compiled: Any = kernel(function)
     compiled.targetoptions["_nrt"] = False
+    compiled.targetoptions["nogil"] = not isgeneratorfunction(function)  # one step is too short to let go
     return cast(Function, compiled)
 
 
@@ -564,6 +499,6 @@ def _answer(table: Table, aids: Aids | None, mail: Floats) -> int:
 
 @_entry
 def serve(table: Table, aids: Aids | None, mail: Floats) -> Iterator[int]:
-    """Answer the request in `mail`, each time that it is resumed. A call would cost 20 times as much."""
+    """Answer the request in `mail`, each time that it is resumed, which spares passing the arrays."""
     while True:
         yield _answer(table, aids, mail)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from qpilot._errors import InputError
-from qpilot._tabular import checks, kernels, rules
-from qpilot._tabular.kernels import Aids, Table
+from qpilot._tabular import checks, kernels, layout, rules
+from qpilot._tabular.layout import Aids, Table
 from qpilot._tabular.schedules import ErrorDriven
 from qpilot._tabular.settings import Settings
 from qpilot._tabular.task import Task
@@ -24,6 +24,11 @@ MARKS = np.outer(10 ** np.arange(14), np.round(10 ** (1 + np.arange(24) / 24)).a
 class Learner:
     """A Q-table and all else that its rules remember. Nothing depends on how a run is cut into calls."""
 
+    settings: Settings
+    table: Table
+    aids: Aids | None
+    _tabulations: list[rules.Tabulation]
+
     def __init__(
         self,
         shape: tuple[int, int],
@@ -34,7 +39,7 @@ class Learner:
         keep_policies: bool = False,
     ) -> None:
         Q = np.zeros(shape) if initial is None else _starting_table(initial, shape)
-        run = np.zeros(1, kernels.RUN)
+        run = np.zeros(1, layout.RUN)
         run["random_x"], run["random_y"] = seed.generate_state(2, np.uint64)
         run["state"] = run["action"] = kernels.UNDECIDED
         arrays = {
@@ -42,7 +47,7 @@ class Learner:
             "Q": Q,
             "visits": np.zeros(shape, np.int64),
             "allowed": np.ones(shape, bool) if allowed is None else np.array(allowed, bool, order="C"),
-            "marks": np.zeros(0, kernels.MARK),
+            "marks": np.zeros(0, layout.MARK),
             "policies": np.zeros((0, len(Q) * keep_policies), np.uint16),
         }
         self.__setstate__({"settings": settings, "table": arrays, "aids": _empty_aids(settings, Q)})
@@ -73,7 +78,7 @@ class Learner:
         """The first greedy action of each state, among those that its latest mask allowed."""
         if self.settings.replay:
             return np.asarray(np.where(self.table.allowed, self.Q, -np.inf).argmax(1))
-        return self.table.ranks["best"].astype(np.int64)
+        return np.array(self.table.ranks["best"], np.int64)
 
     def copy(self, settings: Settings) -> "Learner":
         twin = Learner.__new__(Learner)
@@ -127,11 +132,11 @@ class Learner:
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.settings: Settings = state["settings"]
+        self.settings = state["settings"]
         shape = state["table"]["Q"].shape
         self.table = Table(
             rules=rules.encode(self.settings),
-            ranks=np.zeros(shape[0], kernels.RANK),
+            ranks=np.zeros(shape[0], layout.RANK),
             menu=np.zeros(shape, np.uint16),
             tabulated=np.zeros(0),
             **_typed(state["table"]),
@@ -177,17 +182,17 @@ def _empty_aids(settings: Settings, Q: Floats) -> dict[str, NDArray[Any]] | None
     replayed = len(Q) if settings.replay else 0
     return {
         "estimates": np.repeat(Q[None], 2 if settings.algorithm == "double-q" else bool(replayed), axis=0),
-        "notes": np.zeros(len(Q), kernels.NOTE),
-        "traces": np.zeros(Q.size if settings.algorithm == "q-lambda" else 0, kernels.TRACE),
+        "notes": np.zeros(len(Q), layout.NOTE),
+        "traces": np.zeros(Q.size if settings.algorithm == "q-lambda" else 0, layout.TRACE),
         "seen": np.zeros(replayed, np.uint32),
-        "pairs": np.zeros((replayed, Q.shape[1]), kernels.PAIR),
-        "memory": np.zeros(0, kernels.MEMORY),
+        "pairs": np.zeros((replayed, Q.shape[1]), layout.PAIR),
+        "memory": np.zeros(0, layout.MEMORY),
     }
 
 
 def _typed(arrays: dict[str, Any]) -> dict[str, Any]:
     """The arrays, with their records laid out as the compiled rules expect, which a file does not keep."""
-    return {name: np.asarray(array, kernels.RECORDS.get(name)) for name, array in arrays.items()}
+    return {name: np.asarray(array, layout.RECORDS.get(name)) for name, array in arrays.items()}
 
 
 def _grown(array: NDArray[Any], length: int) -> NDArray[Any]:

@@ -1,5 +1,6 @@
 """What `learn` returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -24,8 +25,9 @@ class Bookmark:
     """Where one seed left an environment: enough to play its last episode again."""
 
     seed: int
-    random_state: dict[str, Any] | None = None  # the environment's, as the episode began
+    random_state: Mapping[str, Any] | None = None  # the environment's, as the episode began
     actions: Any = ()  # those taken since, and then the one chosen next
+    mean_return: float = np.nan  # of the greedy policy, in the trial that closes a run
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"actions": np.array(self.actions, np.uint16)}
@@ -46,8 +48,7 @@ class TrainResult(Result):
     actions: Integers | Product
     task: Task | None  # the transitions, where they are known
     gamma: float  # the discount at which the policies are judged
-    bookmarks: list[Bookmark] | None = None  # None if the compiled simulator served
-    played_returns: Floats | None = None  # each seed's mean over fresh episodes of env.step
+    bookmarks: list[Bookmark]  # one for each seed, or none if the compiled simulator served
     interrupted: bool = False
 
     @property
@@ -61,7 +62,7 @@ class TrainResult(Result):
     @property
     def compiled(self) -> bool:
         """Whether the compiled simulator stood in for env.step."""
-        return self.bookmarks is None
+        return not self.bookmarks
 
     @cached_property
     def Q(self) -> Floats:
@@ -91,9 +92,9 @@ class TrainResult(Result):
     @cached_property
     def returns(self) -> Floats:
         """Each seed's mean undiscounted return on fresh episodes, acting greedily."""
-        if self.played_returns is None and self.task:
+        if self.task and self.compiled:
             return np.array([exact.expected_return(self.task, policy) for policy in self.policies])
-        return np.asarray(self.played_returns)[: len(self._abreast)]
+        return np.array([bookmark.mean_return for bookmark in self.bookmarks[: len(self._abreast)]])
 
     @property
     def mean_return(self) -> float:
@@ -117,7 +118,7 @@ class TrainResult(Result):
 
     def state(self, observation: Any) -> int:
         """The row of Q that stands for an observation."""
-        return state_of(self.observations, observation)
+        return state_of(self.observations.index, observation)
 
     def act(self, observation: Any, mask: ArrayLike | None = None) -> Any:
         """The first seed's greedy action, in the environment's own terms."""
@@ -163,7 +164,9 @@ class TrainResult(Result):
     def __str__(self) -> str:
         figures = self.summary()
         seeds, (states, actions) = figures["seeds"], self.Q.shape
-        lines = {"mean return": f"{self.mean_return:.4g}, acting greedily on fresh episodes"}
+        lines = {}
+        if not np.isnan(self.mean_return):
+            lines["mean return"] = f"{self.mean_return:.4g}, acting greedily on fresh episodes"
         if self.curves.optimum is not None:
             value, reached = figures["start_value"], self.steps_to_optimal
             lines["start value"] = (
@@ -172,7 +175,9 @@ class TrainResult(Result):
             lines["within 1%"] = "not yet; try more steps" if reached is None else f"from step {reached:,}"
             if seeds > 1:
                 lines["within 1%"] += f" (the median; {figures['seeds_optimal']} of {seeds} seeds got there)"
-        lines["settings"] = ", ".join(f"{name}={value}" for name, value in figures["settings"].items())
+        lines["settings"] = f"\n{'':15}".join(
+            f"{name} = {value}" for name, value in figures["settings"].items()
+        )
         route = "the compiled simulator" if self.compiled else "env.step"
         title = (
             f"{self.name}: {states:,} states, {actions:,} actions; "

@@ -5,16 +5,16 @@ from typing import Any, get_args
 import numpy as np
 
 from qpilot._errors import InputError
-from qpilot._tabular import checks, kernels
+from qpilot._tabular import checks, kernels, layout
 from qpilot._tabular.schedules import Clock, ErrorDriven, FunctionSchedule, Schedule, VariableDiscount
 from qpilot._tabular.settings import Algorithm, Settings, ceiling
 
 
-def encode(settings: Settings) -> kernels.Records:
+def encode(settings: Settings) -> layout.Records:
     schedules = [_encode_schedule(getattr(settings, name)) for name in _fields(settings)]
     algorithm = get_args(Algorithm).index(settings.algorithm)
     rules = (*schedules, settings.temperature is not None, algorithm, settings.trace_decay, settings.replay)
-    return np.array([rules], kernels.RULES)
+    return np.array([rules], layout.RULES)
 
 
 def _fields(settings: Settings) -> dict[str, str]:
@@ -46,7 +46,7 @@ class Tabulation:
         self.name, self.field, self.schedule = name, field, schedule
         self.first, self.values = 1, np.zeros(0)
 
-    def cover(self, table: kernels.Table, aids: kernels.Aids | None, steps: int) -> int:
+    def cover(self, table: layout.Table, aids: layout.Aids | None, steps: int) -> int:
         """Tabulate for up to `steps` more steps, and return how many of them are covered."""
         past, steps = self._reading(table, aids), min(steps, self.LOOK_AHEAD)
         if self.schedule.clock in ("steps", "episodes"):  # these never run backwards
@@ -66,7 +66,7 @@ class Tabulation:
         self.values = np.append(self.values, new)
         return steps
 
-    def _reading(self, table: kernels.Table, aids: kernels.Aids | None) -> int:
+    def _reading(self, table: layout.Table, aids: layout.Aids | None) -> int:
         """The highest count that the clock holds."""
         if self.schedule.clock == "visits":
             return int((table.visits.sum(1) if self.field == "exploration" else table.visits).max())

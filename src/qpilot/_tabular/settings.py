@@ -90,7 +90,7 @@ def settle(choices: Choices) -> Settings:
 
 def resumed(earlier: Settings, choices: Choices) -> Settings:
     """The settings of a run that carries on. Any that the user names must be the run's own."""
-    functions = {}
+    functions: dict[str, Any] = {}
     for name, value in choices.items():
         checks.one_of("A setting", name, Choices.__annotations__)
         if value is None or name == "initial":

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qpilot._jit import kernel
-from qpilot._tabular.kernels import OUTCOME, World
+from qpilot._tabular.layout import OUTCOME, World
 from qpilot._types import Bools, Floats, Ints
 
 

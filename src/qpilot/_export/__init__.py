@@ -1,1 +1,1 @@
-"""Controllers as C source, .mat and JSON."""
+"""A controller as files: C99 with a self-test, and its gains as .mat and JSON."""

@@ -1,0 +1,65 @@
+"""The report of a controller learned from a log of outputs."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from qpilot._lqr import forecast
+from qpilot._lqr.outputs.result import OutputResult
+from qpilot._report.controller import draw_steps, fill_controller
+from qpilot._report.page import BLUE, GREEN, GREY, ORANGE, Page
+from qpilot._report.signals import draw_forecast, draw_signals, panel_height
+
+TITLE = "A controller learned from measured outputs"
+
+
+def draw(result: OutputResult, figure: Figure) -> None:
+    draw_steps(result.controller(result.y_op), figure)
+
+
+def fill(result: OutputResult, page: Page) -> None:
+    fit, excerpt = result.fit, result.fit.excerpt
+    names = fit.output_names + fit.input_names
+    if not result.cause:
+        page.verdict(result.verdict, good=True)
+    page.table(["", *names], [["Operating point", *fit.y_op, *fit.u_op], ["Spread in the log", *fit.spread]])
+
+    page.heading("The data")
+    page.bullets(fit.notes)
+    with page.figure("The outputs, and then the inputs.", panel_height(len(names))) as figure:
+        draw_signals(figure, excerpt.t, np.hstack([excerpt.x, excerpt.u]), names)
+    if excerpt.forecast is not None:
+        page.heading("Prediction on held-out rows")
+        caption = (
+            "The last rows, predicted by a model refitted without them. The prediction runs on the inputs alone, "
+            f"and looks at the past outputs about once in {forecast.horizon(fit.model.F)} rows."
+        )
+        with page.figure(caption, panel_height(fit.model.p)) as figure:
+            draw_forecast(figure, excerpt.t, excerpt.x, excerpt.forecast, fit.output_names)
+    if result.validation:
+        page.heading("Prediction on another run")
+        page.table(["Output", "Variation predicted"], ((k, f"{v:.1%}") for k, v in result.validation.items()))
+
+    page.heading("Poles")
+    with page.figure("Left: the sampled poles. Right: the slowest of them, close up.", 4) as figure:
+        _draw_poles(result, figure)
+    fill_controller(result, page)
+
+
+def _draw_poles(result: OutputResult, figure: Figure) -> None:
+    model, circle = result.model, np.exp(1j * np.pi * np.linspace(-1, 1, 301) ** 3)
+    groups = {
+        "open loop": (np.linalg.eigvals(model.F), "x", ORANGE),
+        "closed loop": (result.poles, "o", BLUE),
+        "filter": (np.linalg.eigvals(model.F - model.L @ model.C), "+", GREEN),
+    }
+    whole, near = figure.subplots(1, 2, width_ratios=(2, 3))
+    for axes in (whole, near):
+        axes.plot(circle.real, circle.imag, color=GREY, linewidth=0.8)
+        for name, (poles, marker, colour) in groups.items():
+            axes.plot(poles.real, poles.imag, marker, color=colour, fillstyle="none", label=name)
+        axes.set(xlabel="real part", ylabel="imaginary part")
+    distances = np.abs(np.concatenate([poles for poles, _, _ in groups.values()]) - 1)
+    reach = 1.5 * np.quantile(distances, 0.4)
+    whole.set_aspect("equal")
+    near.set(xlim=(1 - reach, 1 + reach / 2), ylim=(-reach, reach))
+    near.legend()

@@ -11,7 +11,7 @@ import qpilot
 from benchmarks import peers
 from benchmarks.awkward import Case, delayed, draw_case, lagged
 from benchmarks.plants import Plant, random_plant, reference_log, reference_probe, simulate
-from qpilot._lqr import likelihood
+from qpilot._lqr import passes
 from qpilot._lqr.parameters import Parameters
 from qpilot._lqr.runs import prepare
 
@@ -47,13 +47,13 @@ def test_the_likelihood_and_its_slope_match_a_dense_gaussian():
         error = (x - mean)[1:].ravel()[seen]
         return (error @ np.linalg.solve(covariance, error) + np.linalg.slogdet(covariance)[1]) / 2
 
-    assert likelihood.survey(runs, start).loss == pytest.approx(dense_loss(start), rel=1e-10)
+    assert passes.survey(runs, start).loss == pytest.approx(dense_loss(start), rel=1e-10)
     nudge = 1e-6 * rng.standard_normal((2, 4))
     for here in (start, replace(start, lag=np.array([1.5]))):
         behind, ahead = (
-            likelihood.survey(runs, replace(here, steps=here.steps + s * nudge)).loss for s in (-1, 1)
+            passes.survey(runs, replace(here, steps=here.steps + s * nudge)).loss for s in (-1, 1)
         )
-        assert np.sum(likelihood.survey(runs, here).slope * nudge) == pytest.approx(
+        assert np.sum(passes.survey(runs, here).slope * nudge) == pytest.approx(
             (behind - ahead) / 2, rel=1e-5
         )
 

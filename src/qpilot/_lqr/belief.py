@@ -15,7 +15,7 @@ from qpilot._lqr.model import Model
 from qpilot._types import Floats, Ints
 
 _NARROW = np.array([0.03, 0.0])  # the widths of small entries, as shares of the prior's width
-_SWEEPS, _DAMPING = 12, 0.6
+_SWEEPS, _DAMPING = 10, 0.6
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Belief:
 def resting_at(belief: Belief, point: Floats) -> Belief | None:
     """The belief if the plant rests at `point` = [x; u; 1], or None where the data say that it does not."""
     n = len(belief.mean)
-    resting, chi_square = belief.given(np.kron(np.eye(n), point), np.zeros(n))
+    resting, chi_square = belief.given(np.kron(np.eye(n), point).astype(float), np.zeros(n))
     return resting if chi_square < n + 4 * np.sqrt(2 * n) else None
 
 
@@ -104,6 +104,9 @@ def sharpened(belief: Belief, prior_precision: Floats) -> Belief:
         mean, variance, weights = _shrink(others_mean, others_variance, widths, weights)
         precision += _DAMPING * (np.maximum(1 / variance - 1 / others_variance, 0) - precision)
         pull += _DAMPING * (mean / variance - others_mean / others_variance - pull)
+
+        if (precision * others_variance).max() < 0.01:  # nothing is being taken for zero
+            return belief
 
         weighted = root * np.sqrt(precision)[:, None]
         factor = likelihood.curvature_factor(weighted.T @ weighted, np.ones(size))

@@ -73,8 +73,8 @@ def read(t: Any, rows: int) -> Clock:
             f"The time goes back from {times[before]:g} to {times[row]:g} in row {row + 1}. "
             "Sort the rows, or give each run separately."
         )
-    if len(kept) == rows and (period := _period_behind_rounding(times, intervals)):
-        return Clock(period, np.full(rows - 1, period), slice(None))
+    if len(kept) == rows and (steady := _period_behind_rounding(times, intervals)):
+        return Clock(steady, np.full(rows - 1, steady), slice(None))
     if (intervals == 0).mean() > 0.2:
         raise InputError(
             f"{(intervals == 0).mean():.0%} of the rows repeat the time of the row before, so the stamps are "

@@ -45,9 +45,10 @@ class Fit:
     def plausible_twins(self) -> Floats:
         """[A B] for each of `errors`. Small ones go by the tangent, which keeps their digits."""
         model, n = self.model, self.model.n
+        assert model.twin is not None
         changes = model.twin_changes(self.errors)
         if np.abs(changes * self.spread / self.spread[:n, None]).max() * model.dt < 0.1:
-            return np.add(model.twin, changes)
+            return model.twin + changes
         steps = model.steps + self.errors
         shifts, modes = np.linalg.eig(steps[..., :n])
         shifts = (

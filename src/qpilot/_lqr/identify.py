@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qpilot._lqr import actuation, likelihood, misfit
+from qpilot._lqr import actuation, likelihood, misfit, passes
 from qpilot._lqr.likelihood import Estimate
 from qpilot._lqr.misfit import Misfit
 from qpilot._lqr.parameters import Parameters
@@ -12,7 +12,7 @@ from qpilot._lqr.runs import Runs, count_by_column
 from qpilot._lqr.timing import Timing
 from qpilot._types import Floats
 
-_SEARCHED_ROWS = 8000
+_SEARCHED_ROWS = 6000
 _SPIKE_ROUNDS, _TIMING_ROUNDS = 6, 10
 _SMALL_PLANT = 400  # unknowns; a lag is then looked for even with no sign of one
 # The gain in log-likelihood that a finding must bring. A lag only widens the bound, so it needs less.
@@ -86,7 +86,7 @@ def _arriving(runs: Runs, timing: Timing) -> Runs:
     return actuation.felt(runs, timing.lag_times(0))
 
 
-def _fit(runs: Runs, timing: Timing) -> Estimate:
+def _fit(runs: Runs, timing: Timing, rival: float = np.inf) -> Estimate:
     """From one-step least squares, with what that leaves over split between disturbance and sensor noise."""
     x, follows = runs.interpolated(), ~runs.first[1:]
     z = np.column_stack([x, actuation.felt(runs, timing).u, np.ones(len(x))])[:-1][follows]
@@ -95,7 +95,9 @@ def _fit(runs: Runs, timing: Timing) -> Estimate:
     left = np.mean((moves - z @ steps.T) ** 2, axis=0) + 1e-14
     at_inputs = min(5e-3, left.sum() / (np.sum(steps[:, x.shape[1] : -1] ** 2) + 1e-14) / 2)
     variances = np.concatenate([np.full(2 * runs.u.shape[1], at_inputs), left / 4, left / 3])
-    return likelihood.refine(_arriving(runs, timing), Parameters(steps, np.array(timing.lag), variances))
+    return likelihood.refine(
+        _arriving(runs, timing), Parameters(steps, np.array(timing.lag), variances), rival=rival
+    )
 
 
 def _steady(runs: Runs) -> Runs:
@@ -109,7 +111,7 @@ def _stamps_alone_jitter(runs: Runs, estimate: Estimate) -> bool:
     steady = _steady(runs)
     if np.abs(steady.stretch - runs.stretch).max() < 1e-3:
         return False
-    return likelihood.survey(steady, estimate.parameters).loss < estimate.survey.loss - _CONVINCING
+    return passes.survey(steady, estimate.parameters).loss < estimate.survey.loss - _CONVINCING
 
 
 def _without_spikes(runs: Runs, timing: Timing, estimate: Estimate) -> Runs:
@@ -139,7 +141,7 @@ def _best_timing(runs: Runs, hint: Timing, prompt: Estimate, late: list[int]) ->
     fits = {Timing.prompt(m): prompt}
     for timing in (hint, *(Timing((delay,) * m, (lag,) * m) for delay, lag in starts)):
         if timing not in fits:
-            fits[timing] = _fit(runs, timing)
+            fits[timing] = _fit(runs, timing, min(fit.survey.loss for fit in fits.values()))
 
     def standing(timing: Timing) -> float:
         # Under feedback the next input betrays the next measurement, and a "smooth" fit reverses G to use it.
@@ -169,9 +171,7 @@ def _foreseen(runs: Runs, estimate: Estimate, timings: list[Timing]) -> Floats:
     """The loss under each timing as it would be after one Newton step, with the timing's price."""
     factor, losses = estimate.curvature_factor(), []
     for timing in timings:
-        there = likelihood.survey(
-            _arriving(runs, timing), replace(estimate.parameters, lag=np.array(timing.lag))
-        )
+        there = passes.survey(_arriving(runs, timing), replace(estimate.parameters, lag=np.array(timing.lag)))
         slope = there.slope + estimate.prior.slope(estimate.parameters.steps)
         saving = np.sum(slope * likelihood.newton_step(factor, slope)) / 2
         losses.append(there.loss - saving + max(estimate.dispersion, 1) * _price(timing))

@@ -3,20 +3,19 @@
 The runs must be standardised. The sizes of the noises are fitted together with the plant.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
 
-from qpilot._lqr import kalman
-from qpilot._lqr.kalman import Rows, Trace
 from qpilot._lqr.parameters import LEAST_VARIANCE, Parameters
+from qpilot._lqr.passes import Survey, information, survey
 from qpilot._lqr.runs import Runs
 from qpilot._types import Floats
 
+_MAX_ROUNDS = 60
+_MANY_PARAMETERS = 500  # the information is then taken anew only every third round
 MAX_PARAMETERS = 2600  # entries of `steps`; the work grows with their square
-_BLOCKS = 12  # stretches of the log whose slopes are compared
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +29,7 @@ class Prior:
     def around(cls, steps: Floats, variance: Floats | float) -> "Prior":
         """Empirical Bayes: the size of what is well known is a guide to the size of what is not."""
         n = len(steps)
-        diagonal = np.eye(*steps.shape, dtype=bool)
+        diagonal = np.eye(*steps.shape, dtype=np.bool_)
         centre, precision = diagonal * np.diag(steps).mean(), np.ones(steps.shape)
         column = np.broadcast_to(np.arange(steps.shape[1]), steps.shape)
         squares = (steps - centre) ** 2 + variance
@@ -39,20 +38,10 @@ class Prior:
         return cls(centre, precision)
 
     def penalty(self, steps: Floats) -> float:
-        return float((self.precision * (steps - self.centre) ** 2).sum() / 2)
+        return float(np.vdot(steps - self.centre, -self.slope(steps))) / 2
 
     def slope(self, steps: Floats) -> Floats:
         return self.precision * (self.centre - steps)
-
-
-@dataclass(frozen=True, eq=False)
-class Survey:
-    """The likelihood at one point."""
-
-    parameters: Parameters
-    loss: float  # the negative log-likelihood
-    slope: Floats  # of the log-likelihood, in `steps`
-    surprise: Floats  # for each variance, log(seen / expected): zero at the optimum
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,67 +60,6 @@ class Estimate:
     def curvature_factor(self, temperature: float = 1.0) -> Floats:
         """With the data counted `temperature` times less than at face value."""
         return curvature_factor(self.information / temperature, self.prior.precision)
-
-
-def filter_chunks(runs: Runs, parameters: Parameters) -> Iterator[tuple[int, Rows, Trace, float]]:
-    """The filter's pass, in chunks so that memory stays bounded: each one's start, rows, trace and loss."""
-    steps, disturbance = parameters.filter_steps, parameters.disturbance
-    (n, width), measured = steps.shape, runs.x.shape[1]
-    size = -(-len(runs) // -(-len(runs) // int(np.clip(1e6 / n**2, 4000, 20_000))))
-    for start in range(0, len(runs), size):
-        chunk = runs.take(slice(start, start + size))
-        rows = Rows(*map(np.ascontiguousarray, (chunk.x, chunk.u, _doubt(chunk))), chunk.first, chunk.stretch)
-        shapes = (width,), (n, n), (measured, n), (measured,), (measured,)
-        trace = Trace(*(np.empty((len(chunk), *shape)) for shape in shapes))
-        yield start, rows, trace, kalman.run_filter(rows, steps, disturbance, parameters.sensor, trace)
-
-
-def _doubt(runs: Runs) -> Floats:
-    """An input that was not logged is taken to differ from the last by as much as it usually changes."""
-    if not runs.unknown.any():
-        return np.zeros(runs.u.shape)
-    doubt: Floats = runs.unknown * np.mean(np.diff(runs.u, axis=0) ** 2, axis=0)
-    return doubt
-
-
-def survey(runs: Runs, parameters: Parameters) -> Survey:
-    steps, entries = parameters.filter_steps, parameters.entries
-    n, size, m = len(parameters.steps), len(steps), runs.u.shape[1]
-    loss, slope, entry_slope = 0.0, np.zeros(steps.shape), np.zeros(entries.shape)
-    seen, expected = np.full((2, len(parameters.variances)), 1e-300)
-    with np.errstate(all="ignore"):  # a step that went too far shows as an infinite loss
-        for _, rows, trace, chunk_loss in filter_chunks(runs, parameters):
-            chunk_slope, rr, N, e, E = kalman.run_smoother(rows, steps, trace)
-            loss += chunk_loss
-            slope += chunk_slope
-            entry_slope += (rr - N) @ entries * parameters.variances[: entries.shape[1]]
-            seen += np.append((entries * (rr @ entries)).sum(axis=0), np.einsum("ki,ki->i", e, e))
-            expected += np.append((entries * (N @ entries)).sum(axis=0), np.einsum("ki->i", E))
-        slope[:, size:-1] += entry_slope[:, :m]  # G also shapes the disturbances that enter with the inputs
-        slope = parameters.pull_back(slope)
-        slope[:, n:-1] += entry_slope[:n, m : 2 * m]
-        loss = loss if np.isfinite(loss + slope.sum()) else np.inf
-        return Survey(parameters, loss, slope, np.nan_to_num(np.log(seen / expected)))
-
-
-def information(runs: Runs, parameters: Parameters) -> tuple[Floats, Floats]:
-    """Fisher's information J'J, and the slope J'ε within each of a few stretches of the log."""
-    steps = parameters.filter_steps
-    n, size = len(steps), steps.size
-    F = np.eye(n) + steps[:, :n]
-    total, slopes = np.zeros((size, size)), np.zeros((_BLOCKS, size))
-    batch = min(max(2**16 // (n * size), 64), len(runs) // _BLOCKS + 1)
-    for offset, rows, trace, _ in filter_chunks(runs, parameters):
-        X, errors = np.zeros((n, size)), trace.innovation * np.sqrt(trace.precision)
-        for start in range(0, len(rows.y), batch):
-            J = kalman.sensitivities(rows, F, trace, start, min(start + batch, len(rows.y)), X)
-            total += J.T @ J
-            slopes[(offset + start) * _BLOCKS // len(runs)] += errors[start : start + batch].ravel() @ J
-
-    def pulled(rows: Floats) -> Floats:
-        return parameters.pull_back(rows.reshape(-1, *steps.shape)).reshape(len(rows), -1)
-
-    return pulled(pulled(total).T), pulled(slopes)
 
 
 def curvature_factor(fisher: Floats, precision: Floats) -> Floats:
@@ -153,44 +81,62 @@ def covariance_root(factor: Floats) -> Floats:
     return root
 
 
-def refine(runs: Runs, start: Parameters, prior: Prior | None = None, rounds: int = 60) -> Estimate:
-    """Climb the likelihood: Levenberg-Marquardt steps for the plant, and fixed-point steps for the noise."""
+def refine(runs: Runs, start: Parameters, prior: Prior | None = None, rival: float = np.inf) -> Estimate:
+    """Climb the likelihood: Levenberg-Marquardt steps for the plant, and fixed-point steps for the noise.
+
+    The climb is given up once it is too slow ever to reach the loss `rival`.
+    """
     here, prior = survey(runs, start), prior or Prior.around(start.steps, 1.0)
+    size, stride = start.steps.size, _Stride(np.ones(len(start.variances)))
     fisher, slopes = information(runs, start)
-    damping, pace, last_surprise = 0.0, np.ones(len(start.variances)), np.zeros(len(start.variances))
-    stale = 0.0  # how much the loss has fallen since `fisher` was computed
-    for done in range(rounds):
-        steps, variances = here.parameters.steps, here.parameters.variances
-        if stale > 20 and (steps.size < 500 or done.bit_count() == 1):
-            (fisher, slopes), stale = information(runs, here.parameters), 0.0
+    for done in range(_MAX_ROUNDS):
+        steps = here.parameters.steps
         root = covariance_root(curvature_factor(fisher, prior.precision))
         prior = Prior.around(steps, (root**2).sum(axis=1).reshape(steps.shape))
+        promise = np.sum(((here.slope + prior.slope(steps)).ravel() @ root) ** 2) / 2  # of a full Newton step
 
-        # A variance that keeps moving one way speeds up.
-        pace = np.where(
-            here.surprise * last_surprise > 0, np.minimum(1.6 * pace, 50), np.maximum(pace / 3, 1)
+        here, gain = stride.take(runs, here, fisher, prior)
+        plant_is_settled = promise < 0.05 * size  # well inside its own uncertainty, which is size / 2
+        finished = gain < 0.1 + 1e-4 * len(runs) * plant_is_settled or (
+            done > 4 and here.loss - 10 * gain > rival
         )
-        last_surprise, gain = here.surprise, 0.0
+        if size < _MANY_PARAMETERS or done % 3 == 0 or finished:
+            fisher, slopes = information(runs, here.parameters)
+        if finished:
+            break
+    return Estimate(here, fisher, prior, _dispersion(fisher, prior, slopes))
+
+
+@dataclass
+class _Stride:
+    """How boldly to step, as learned from the steps before."""
+
+    pace: Floats  # of each variance; one that keeps moving the same way speeds up
+    last_surprise: Floats | float = 0.0
+    damping: float = 0.0
+
+    def take(self, runs: Runs, here: Survey, fisher: Floats, prior: Prior) -> tuple[Survey, float]:
+        """The next point, and how much better it is. Where none is better, stay."""
+        onward = here.surprise * self.last_surprise > 0
+        self.pace = np.clip(self.pace * np.where(onward, 1.6, 1 / 3), 1, 50)
+        self.last_surprise, old = here.surprise, here.parameters
         for failures in range(6):
-            factor = curvature_factor(fisher, prior.precision * (1 + damping))
-            move = newton_step(factor, here.slope + prior.slope(steps)) / 2 ** max(failures - 1, 0)
-            growth = np.exp(np.clip(pace * here.surprise, -1.5, 1.5) / 2**failures)
-            there = survey(
-                runs, Parameters(steps + move, start.lag, np.maximum(variances * growth, LEAST_VARIANCE))
+            factor = curvature_factor(fisher, prior.precision * (1 + self.damping))
+            steps = old.steps + newton_step(factor, here.slope + prior.slope(old.steps)) / 2 ** max(
+                failures - 1, 0
             )
-            gain = here.loss + prior.penalty(steps) - there.loss - prior.penalty(steps + move)
+            growth = np.exp(np.clip(self.pace * here.surprise, -1.5, 1.5) / 2**failures)
+            there = survey(
+                runs, Parameters(steps, old.lag, np.maximum(old.variances * growth, LEAST_VARIANCE))
+            )
+            gain = here.loss + prior.penalty(old.steps) - there.loss - prior.penalty(steps)
             if gain > 0:
-                here, damping, stale = there, damping / 2, stale + gain
-                break
+                self.damping /= 2
+                return there, gain
             if gain > -0.05:
                 break
-            damping, pace = 4 * damping + 2, np.maximum(pace / 2, 1)
-        if gain < 0.1 + 1e-5 * len(runs):
-            break
-
-    if stale > 20 + 0.002 * len(runs):
-        fisher, slopes = information(runs, here.parameters)
-    return Estimate(here, fisher, prior, _dispersion(fisher, prior, slopes))
+            self.damping, self.pace = 4 * self.damping + 2, np.maximum(self.pace / 2, 1)
+        return here, 0.0
 
 
 def _dispersion(fisher: Floats, prior: Prior, slopes: Floats) -> float:

@@ -6,9 +6,10 @@ from itertools import combinations
 
 import numpy as np
 
-from qpilot._lqr import kalman, likelihood
+from qpilot._lqr import kalman
 from qpilot._lqr.kalman import Rows, Trace
 from qpilot._lqr.parameters import Parameters
+from qpilot._lqr.passes import Chunk, over_chunks
 from qpilot._lqr.runs import Runs
 from qpilot._types import Floats, Ints
 
@@ -36,12 +37,15 @@ class Misfit:
 
 def measure(runs: Runs, parameters: Parameters) -> Misfit:
     n, m = runs.x.shape[1], runs.u.shape[1]
-    gram, count, candidates = np.zeros(()), 0, _candidates(len(runs.names))
-    for _, rows, trace, _ in likelihood.filter_chunks(runs, parameters):
-        blocks = _terms(rows, trace, parameters, candidates)
-        table = np.hstack(blocks)[~rows.first[1:] & trace.precision[1:].any(axis=1)]
-        gram, count = gram + table.T @ table, count + len(table)
-    ends = np.cumsum([block.shape[1] for block in blocks])
+    candidates = _candidates(len(runs.names))
+
+    def sums(chunk: Chunk) -> tuple[Floats, int, list[int]]:
+        blocks = _terms(chunk.rows, chunk.trace, parameters, candidates)
+        table = np.hstack(blocks)[~chunk.rows.first[1:] & chunk.trace.precision[1:].any(axis=1)]
+        return table.T @ table, len(table), [block.shape[1] for block in blocks]
+
+    grams, counts, widths = zip(*over_chunks(runs, parameters, sums), strict=True)
+    gram, count, ends = np.sum(grams, axis=0), sum(counts), np.cumsum(widths[0])
     linear, bends, bumps, inputs, past, innovations, corrections, moves = np.split(
         np.arange(ends[-1]), ends[:-1]
     )
@@ -79,7 +83,7 @@ def measure(runs: Runs, parameters: Parameters) -> Misfit:
 def products(runs: Runs, parameters: Parameters, bends: list[tuple[int, ...]], about: Floats) -> Floats:
     """Those products at each row, of the filtered signals less `about`, where they are flat."""
     signals = parameters.own_columns[: len(about)]
-    z = np.vstack([trace.z[:, signals] for _, _, trace, _ in likelihood.filter_chunks(runs, parameters)])
+    z = np.vstack(list(over_chunks(runs, parameters, lambda chunk: chunk.trace.z[:, signals])))
     columns = _products(z - about, bends)
     scaled: Floats = columns / np.sqrt(np.mean(columns**2, axis=0))
     return scaled
@@ -130,14 +134,15 @@ def _terms(rows: Rows, trace: Trace, parameters: Parameters, bends: list[tuple[i
 def spikes(runs: Runs, parameters: Parameters) -> tuple[Ints, Ints]:
     """The rows and columns of measurements that all the other measurements contradict."""
     limit = np.sqrt(2 * np.log(runs.x.size)) + 1.2  # standard deviations; chance stays below this
-    found = []
-    for start, rows, trace, _ in likelihood.filter_chunks(runs, parameters):
-        *_, e, E = kalman.run_smoother(rows, parameters.filter_steps, trace)
+
+    def found(chunk: Chunk) -> Ints:
+        *_, e, E = kalman.run_smoother(chunk.rows, parameters.filter_steps, chunk.trace)
         scores = np.abs(e) / np.sqrt(np.maximum(E, 1e-300))
         usual = np.sum(np.minimum(scores, 2) ** 2, axis=0) / np.maximum((E > 0).sum(axis=0), 1)
         scores /= np.sqrt(np.maximum(usual, 0.2))
         worst = np.pad(scores.max(axis=1), 1)
         peaks = np.flatnonzero((worst[1:-1] > limit) & (worst[1:-1] >= np.maximum(worst[:-2], worst[2:])))
-        found.append([start + peaks, scores[peaks].argmax(axis=1)])
-    row, column = np.hstack(found)
+        return np.array([chunk.start + peaks, scores[peaks].argmax(axis=1)])
+
+    row, column = np.hstack(list(over_chunks(runs, parameters, found)))
     return row, column

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from qpilot._errors import NotLearned
-from qpilot._lqr import belief, diagnosis, forecast, likelihood
+from qpilot._lqr import belief, diagnosis, forecast, likelihood, passes
 from qpilot._lqr.belief import Belief
 from qpilot._lqr.fit import DRAWS, Learned
 from qpilot._lqr.identify import Identified, identify
@@ -62,7 +62,7 @@ def _still_fits(steps: Floats, found: Identified) -> bool:
     """The belief is only a tangent to the likelihood, so a far step along it must be checked."""
     estimate, moved = found.estimate, found.estimate.parameters.steps.copy()
     moved[:, found.runs.plant_columns] = steps
-    loss = likelihood.survey(found.runs, replace(estimate.parameters, steps=moved)).loss
+    loss = passes.survey(found.runs, replace(estimate.parameters, steps=moved)).loss
     return loss - estimate.survey.loss < 5 * steps.size * found.temperature
 
 
@@ -90,12 +90,12 @@ def _without_tail(found: Identified) -> Floats | None:
     """The most likely plant, with all that the held-out rows contributed taken back by a Newton step."""
     runs, estimate = found.runs, found.estimate
     tail = runs.take(slice(forecast.tail_start(runs), None))
-    fisher = estimate.information - likelihood.information(tail, estimate.parameters)[0]
+    fisher = estimate.information - passes.information(tail, estimate.parameters)[0]
     try:
         factor = likelihood.curvature_factor(fisher, estimate.prior.precision)
     except np.linalg.LinAlgError:  # the tail holds all that is known of some direction
         return None
-    slope = likelihood.survey(tail, estimate.parameters).slope
+    slope = passes.survey(tail, estimate.parameters).slope
     return (estimate.parameters.steps - likelihood.newton_step(factor, slope))[:, runs.plant_columns]
 
 

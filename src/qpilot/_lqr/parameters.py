@@ -32,7 +32,7 @@ class Parameters:
     def own_columns(self) -> Ints:
         """Where [x; u; 1] lie in the filter's [x; w; u; 1]."""
         n, width = self.steps.shape
-        return np.arange(width) + len(self._lagged) * (np.arange(width) >= n)
+        return np.append(np.arange(n), np.arange(n, width) + len(self._lagged))
 
     def _weights(self) -> tuple[Floats, Floats, Floats]:
         """coupling = (mean·I + early·(F − I)) G: what acts early in a period has longer to move the plant."""

@@ -50,7 +50,7 @@ def design_probe(
         is_high = pattern[(np.arange(rows) * dt / earlier.dt + 1e-6).astype(int) % samples] > 0
     else:
         is_high = _broadband(rows, m, generator) > 0
-    return np.arange(rows) * dt, np.where(is_high, high, low)
+    return np.arange(rows, dtype=np.float64) * dt, np.where(is_high, high, low)
 
 
 def _broadband(rows: int, m: int, rng: np.random.Generator) -> Floats:

@@ -80,7 +80,7 @@ class Runs:
 
     def whole_steps(self) -> Bools:
         """For each row but the last: whether its input and both ends of its step are known."""
-        measured = ~np.isnan(self.x).any(axis=1)
+        measured = np.isnan(self.x).sum(axis=1) == 0
         steps: Bools = measured[:-1] & measured[1:] & ~self.first[1:] & ~self.unknown[:-1].any(axis=1)
         return steps
 

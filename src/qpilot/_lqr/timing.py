@@ -38,11 +38,13 @@ class Timing:
         The inputs in transit are u₁[k−1], ..., u₁[k−delay₁], then those of u₂, and so on.
         """
         n, m, transit = problem.n, len(self.delay), sum(self.delay)
-        size = n + transit + np.count_nonzero(self.lag)
+        size = n + transit + sum(map(bool, self.lag))
         if size == n:
             return problem
         z = np.eye(size + m)  # row i picks entry i of the extended [state; input]
-        moves, lag_moves, acting, arrived = [], [], [], []
+        moves: list[Floats] = []
+        lag_moves: list[Floats] = []
+        acting, arrived = [], []
         for i, (delay, left, mean) in enumerate(
             zip(self.delay, *lag_weights(np.array(self.lag)), strict=True)
         ):

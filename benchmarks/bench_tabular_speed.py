@@ -162,10 +162,10 @@ def run(data):
     ]
     peers = ["MushroomRL", "Gymnasium + NumPy", "plain Numba"]
     return f"""
-Millions of updates a second, with α = {ALPHA}, ε = {EPSILON} and γ = {GAMMA}: the best of three runs by the wall
-clock, once compiled. qpilot's figures are for the whole call of `learn`, and the factors are over the plain
-Numba loop, which uses `np.random`, `.max()` and random tie-breaks on one core. The last column counts steps of
-the default learner, each of which also replays remembered ones.
+Millions of updates a second, with α = {ALPHA}, ε = {EPSILON} and γ = {GAMMA}: the best of three runs by the
+wall clock, once compiled. qpilot's figures are for the whole call of `learn`. The factors are over the plain
+Numba loop, which uses `np.random`, `.max()` and random tie-breaks on one core; the 64 seeds share all cores.
+The last column counts steps of the default learner, each of which also replays remembered ones.
 
 {table(["task", *peers, "qpilot", "qpilot, 64 seeds", "qpilot, defaults"], map(compiled_row, TASKS))}
 

@@ -111,10 +111,12 @@ def test_policies_that_go_round_in_circles_are_valued_exactly(name, gamma):
     assert result.curves.values[0, :-1:4] == pytest.approx(values, rel=1e-3)
 
 
-@pytest.mark.parametrize("slippery", [False, True])
-def test_with_no_discount_the_defaults_do_not_dawdle(slippery):
-    result = qpilot.learn("FrozenLake-v1", 200_000, 3, discount=1, env_options={"is_slippery": slippery})
-    assert result.curves.values[:, -1] == pytest.approx([14 / 17 if slippery else 1] * 3, rel=0.01)
+@pytest.mark.parametrize(
+    ("options", "best"), [({"is_slippery": False}, 1), ({}, 14 / 17), ({"map_name": "8x8"}, 1)]
+)
+def test_with_no_discount_the_defaults_do_not_dawdle(options, best):
+    result = qpilot.learn("FrozenLake-v1", 400_000, 3, discount=1, env_options=options)
+    assert result.curves.values[:, -1] == pytest.approx([best] * 3, rel=0.01)
 
 
 def test_with_no_discount_solve_gives_a_policy_that_arrives():

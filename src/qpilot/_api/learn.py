@@ -107,14 +107,13 @@ def _fresh(source: Source, steps: int, seeds: int, rng: Any, bins: Any, choices:
     initial, allowed = choices.get("initial"), task.allowed if task else None
     learners = [Learner(shape, settings, stream, initial, allowed, task is not None) for stream in streams]
     bookmarks = [] if env is None else [Bookmark(int(stream.generate_state(5)[4]) // 2) for stream in streams]
-    return TrainResult(
-        name, learners, observations, actions, task, final_discount(settings, steps), bookmarks
-    )
+    gamma = final_discount(settings, steps)
+    return TrainResult(name, learners, observations, actions, task, gamma, bookmarks)
 
 
 def _codings(source: Source, bins: Any) -> tuple[Coding, Any]:
-    if source.env is None:
-        states, actions = source.task.shape  # type: ignore[union-attr]
+    if source.task and source.env is None:
+        states, actions = source.task.shape
         return numbered(states), numbered(actions)
     coding = spaces.action_coding(source.env.action_space)
     checks.whole("The number of actions", coding.size, 1, MAX_ACTIONS)

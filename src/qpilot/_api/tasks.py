@@ -60,7 +60,7 @@ def _from_id(name: str, options: dict[str, Any], time_limit: int | None) -> Sour
         return _simulated[key][0]
     arguments: dict[str, Any] = {"max_episode_steps": time_limit} | options
     try:
-        env = gym.make(name, **arguments)
+        env = gym.make("qpilot.envs:" * name.startswith("qpilot/") + name, **arguments)
     except Exception as error:  # an environment may object to its options in any way
         raise InputError(f"Gymnasium cannot make {name!r}: {str(error) or type(error).__name__}") from error
     source = _from_env(env)

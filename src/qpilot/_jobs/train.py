@@ -25,7 +25,8 @@ class Options(ScheduleOptions):
     )
     trace_decay: float | None = option("λ of q-lambda (default: 0.8)", metavar="L")
     replay: int | None = option("remembered transitions to replay at each step; 0 for none", metavar="N")
-    initial: str | None = option("the starting table: one number, or a saved result", metavar="VALUE|FILE")
+    initial: float | None = option("start the table at this value", metavar="Q")
+    initial_from: Path | None = option("start from the table of a saved run", metavar="FILE")
     env_options: str | None = option(
         "arguments of the environment, such as '{\"is_slippery\": false}'", metavar="JSON"
     )
@@ -39,7 +40,9 @@ class Options(ScheduleOptions):
 
 
 def run(options: Options) -> TrainResult:
-    _check_curves(options)
+    inputs = {Path(name).resolve() for name in (options.env, options.resume, options.initial_from) if name}
+    if options.curves and (options.curves.is_dir() or options.curves.resolve() in inputs):
+        raise InputError(f"Cannot write the curves to {options.curves}. Give them a file of their own.")
     result = _learn(options, options.steps)
     if options.curves:
         result.save_curves(options.curves)
@@ -53,7 +56,7 @@ def check(options: Options) -> None:
 
 
 def _learn(options: Options, steps: int) -> TrainResult:
-    from qpilot._api.learn import learn
+    from qpilot._api.learn import earlier_run, learn
     from qpilot._tabular.settings import GAMMA
 
     return learn(
@@ -71,19 +74,9 @@ def _learn(options: Options, steps: int) -> TrainResult:
         algorithm=options.algorithm,
         trace_decay=options.trace_decay,
         replay=options.replay,
-        initial=_initial(options.initial),
+        initial=earlier_run(options.initial_from).Q if options.initial_from else options.initial,
         **options.choices(GAMMA, options.steps),
     )
-
-
-def _check_curves(options: Options) -> None:
-    """Before any work is done, refuse a place for the curves that is a folder, or another file of the run."""
-    if options.curves:
-        others = (options.env, options.initial, options.resume, options.out, options.report)
-        if options.curves.is_dir() or options.curves.resolve() in {
-            Path(name).resolve() for name in others if name
-        }:
-            raise InputError(f"Cannot write the curves to {options.curves}. Give them a file of their own.")
 
 
 def _env_options(text: str | None) -> dict[str, Any] | None:
@@ -93,12 +86,3 @@ def _env_options(text: str | None) -> dict[str, Any] | None:
         raise InputError(
             f"--env-options must be a JSON object, such as '{{\"is_slippery\": false}}', not {text!r}."
         ) from None
-
-
-def _initial(text: str | None) -> Any:
-    from qpilot._api.learn import earlier_run
-
-    try:
-        return None if text is None else float(text)
-    except ValueError:
-        return earlier_run(str(text)).Q

@@ -83,8 +83,10 @@ def _scheduled(table: Table, schedule: Any, age: Any, visits: Any) -> Any:
     t = past * schedule.pace
     if schedule.form == LINEAR:
         weight = max(0.0, 1 - t)
+    elif schedule.form == HARMONIC:
+        weight = 1 / (1 + t)
     else:
-        weight = 1 / (1 + t) if schedule.form == HARMONIC else np.exp2(-t)
+        weight = np.exp2(-t)
     return schedule.end + (schedule.start - schedule.end) * weight
 
 

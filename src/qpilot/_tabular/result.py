@@ -175,12 +175,9 @@ class TrainResult(Result):
             lines["within 1%"] = "not yet; try more steps" if reached is None else f"from step {reached:,}"
             if seeds > 1:
                 lines["within 1%"] += f" (the median; {figures['seeds_optimal']} of {seeds} seeds got there)"
-        lines["settings"] = f"\n{'':15}".join(
-            f"{name} = {value}" for name, value in figures["settings"].items()
-        )
+        settings = (f"{name} = {value}" for name, value in figures["settings"].items())
+        lines["settings"] = ("\n" + " " * 15).join(settings)
         route = "the compiled simulator" if self.compiled else "env.step"
-        title = (
-            f"{self.name}: {states:,} states, {actions:,} actions; "
-            f"{f'{seeds:,} seeds of ' * (seeds > 1)}{self.steps:,} steps through {route}"
-        )
+        runs = f"{seeds:,} seeds of " * (seeds > 1) + f"{self.steps:,} steps"
+        title = f"{self.name}: {states:,} states, {actions:,} actions; {runs} through {route}"
         return "\n".join([title, *(f"  {name:<13}{text}" for name, text in lines.items())])

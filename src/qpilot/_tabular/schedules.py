@@ -93,8 +93,8 @@ class FunctionSchedule:
     def __repr__(self) -> str:
         return f"FunctionSchedule({getattr(self.function, '__name__', '...')}, clock={self.clock!r})"
 
-    def __deepcopy__(self, memo: object) -> "FunctionSchedule":
-        return self
+    def __reduce__(self) -> tuple[Any, ...]:  # a copy or a pickle keeps the function
+        return FunctionSchedule, (self.function, self.clock)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"clock": self.clock}

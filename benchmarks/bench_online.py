@@ -16,10 +16,10 @@ SEEDS, FALL_SEEDS = 5, 30
 class Rig:
     """A plant at its reference period, with Q = I, R = I, and an agent that starts from K = 0."""
 
-    def __init__(self, plant, seed=0, noise=0.0, **settings):
+    def __init__(self, plant, seed=0, noise=0.0, dt=None, **settings):
         self.plant, self.dt, self.x, self.rng = (
             plant,
-            plant.dt,
+            dt or plant.dt,
             np.zeros(plant.n),
             np.random.default_rng(seed),
         )

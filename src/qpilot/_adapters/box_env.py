@@ -75,7 +75,7 @@ class BoxPlant:
         return self.falls > 0 and not self.balanced and self.age < 3 * self.longest
 
     def period(self, dt: float | None) -> float:
-        own = getattr(self.env.unwrapped, "dt", None)
+        own: Any = getattr(self.env.unwrapped, "dt", None)
         if own is None and dt is None:
             raise InputError("The environment does not say how long a step is. Give dt.")
         return checks.positive("dt", own if dt is None else dt)
@@ -96,13 +96,14 @@ class BoxPlant:
             elif timed_out:
                 self.balanced = True
             done = sample == samples or (until_balanced and self.balanced)
-            if done or len(states) == 1000:
+            if done or len(states) >= 1000:
                 yield np.array(states), np.array(inputs, float)
                 states, inputs = [], []
             if done:
                 return
             if fell or timed_out:
-                agent.step(self.x, action)  # the last step teaches as much as any other
+                states.append(self.x)  # The last step teaches as much as any other.
+                inputs.append(agent.step(self.x, action))
                 agent.reset()
                 self.x, action = self._state(self.env.reset()[0]), None
                 self.episodes, self.age = self.episodes + 1, 0

@@ -14,6 +14,6 @@ def from_control(system: Any) -> Plant:
             "The plant must be a built-in name, a JSON or .mat file, a linear python-control system, or a "
             f"Gymnasium id or environment, not a {type(system).__name__}."
         )
-    period = getattr(system, "dt", None)  # 0 or None in continuous time, and True if it is not known
+    period: Any = getattr(system, "dt", None)  # 0 or None in continuous time, and True if it is not known
     known = period and period is not True
     return Plant.checked(system.A, system.B, sampled=bool(period), dt=float(period) if known else None)

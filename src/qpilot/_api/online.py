@@ -20,6 +20,7 @@ from qpilot._lqr.online.plant import BUILT_IN, Plant
 from qpilot._lqr.online.result import FailedRun, OnlineResult
 from qpilot._lqr.online.settings import generator, limits
 from qpilot._lqr.online.simulation import Recorder, simulate, truth
+from qpilot._lqr.verdict import checked_limit
 from qpilot._progress import progress_bar
 from qpilot._types import Floats
 
@@ -58,17 +59,12 @@ def run_online(
     Raises:
         NotLearned: if the run does not support a gain. Its `.result` still holds the `run`.
     """
-    checks.numbers("max_excess", max_excess, finite=False)
+    checked_limit(max_excess)
     with ExitStack() as stack:
         source = open_plant(plant, stack)
         if isinstance(source, Plant):
             _refuse_unused("a Gymnasium environment", observe=observe)
-            weights = (
-                source.Q if Q is None else Q,
-                source.R if R is None else R,
-                source.N if N is None else N,
-            )
-            cost = _cost(*weights, *source.B.shape)
+            cost = _plant_cost(source, Q, R, N)
             result = _on_plant(source, cost, dt, duration, (x0, noise, disturbance), max_excess, settings)
         else:
             _refuse_unused("a simulated linear plant", x0=x0, noise=noise, disturbance=disturbance)
@@ -158,26 +154,24 @@ def _record(agent: OnlineLQR, blocks: Iterable[tuple[Floats, Floats]], samples: 
 
 
 def _cost(Q: Any, R: Any, N: Any, n: int, m: int) -> Cost:
-    return Cost.checked(1.0 if Q is None else Q, 1.0 if R is None else R, _rows("N", N, n, m), n, m)
+    return Cost.checked(1.0 if Q is None else Q, 1.0 if R is None else R, N, n, m)
+
+
+def _plant_cost(plant: Plant, Q: Any, R: Any, N: Any) -> Cost:
+    Q, R, N = (own if given is None else given for given, own in ((Q, plant.Q), (R, plant.R), (N, plant.N)))
+    try:
+        return _cost(Q, R, N, *plant.B.shape)
+    except InputError as error:
+        if Q is plant.Q and str(error).startswith("Q"):
+            raise InputError(f"The plant's own {error} Give another, as with --q 1.") from None
+        raise
 
 
 def _agent(cost: Cost, dt: float, settings: dict[str, Any]) -> OnlineLQR:
-    n, m = cost.N.shape
-    gains = {name: _rows(name, settings.get(name), m, n) for name in ("K0", "fallback")}
-    if (
-        settings.get("probe") is None
-        and not np.isfinite(limits("u_limits", settings.get("u_limits"), m)).all()
-    ):
+    bounded = np.isfinite(limits("u_limits", settings.get("u_limits"), len(cost.R))).all()
+    if settings.get("probe") is None and not bounded:
         settings = settings | {"probe": 1.0}
-    return OnlineLQR(cost.Q, cost.R, dt, N=cost.N, **settings | gains)
-
-
-def _rows(name: str, value: Any, rows: int, columns: int) -> Floats | None:
-    """A matrix, which may be given flat, row by row."""
-    if value is None:
-        return None
-    array = checks.numbers(name, value)
-    return array.reshape(rows, columns) if array.shape == (rows * columns,) else array
+    return OnlineLQR(cost.Q, cost.R, dt, N=cost.N, **settings)
 
 
 def _vector(name: str, value: Any, size: int) -> Floats:

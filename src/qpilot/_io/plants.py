@@ -72,7 +72,7 @@ def _plant(content: Any) -> Plant:
         dt=period if period > 0 else None,  # MATLAB writes −1 for a period that is not known
         Q=found.get("q"),
         R=found.get("r"),
-        N=found.get("n") if not isinstance(content.get("n"), int) else None,  # n often counts the states
+        N=found.get("n"),
         x0=found.get("x0"),
         K_published=None if published is None else checks.matrix("K_published", published, plant.B.T.shape),
     )
@@ -82,8 +82,5 @@ def _entries(content: Any) -> dict[str, Any]:
     """A mapping with its names in lower case. Where both cases occur, the capital wins."""
     if not isinstance(content, dict):
         return {}
-    return {
-        name.strip().lower(): content[name]
-        for name in sorted(content, reverse=True)
-        if content[name] is not None
-    }
+    names = sorted(set(content) - {"n"}, reverse=True)  # n counts the states, and is not the weight N
+    return {name.strip().lower(): content[name] for name in names if content[name] is not None}

@@ -94,7 +94,7 @@ def improve(problem: Problem, P: Floats) -> Policy:
     W[..., :n, :] += PAB
     W[..., :, :n] += PAB.mT
     W[..., :n, :n] += P
-    return Policy(np.linalg.solve(W[..., n:, n:], W[..., n:, :n]), P, W)
+    return Policy(np.asarray(np.linalg.solve(W[..., n:, n:], W[..., n:, :n])), P, W)
 
 
 def learn_policy(problem: Problem, rate: float) -> list[Policy]:

@@ -173,7 +173,7 @@ def _suspicious(memory: Memory) -> bool:
     now, lately, earlier = _surprise(memory, TRUSTED)
     chance = 4 * np.sqrt((1 / 512 + 2 / (trusted.settled + 1)) / len(memory.before))
     grown = lately > 12 or trusted.strain > 2 or trusted.fatigue > 1 + max(chance, 0.1)
-    return bool(now > 100 * max(earlier, 1) or (grown and not status.trial))
+    return bool(now > 100 * max(earlier, 1) or (grown and trusted.settled >= 4 * RECENT and not status.trial))
 
 
 @helper
@@ -186,9 +186,10 @@ def _weigh(memory: Memory, a: int) -> float:
     account.strain += (min(now, 20) - account.strain) / 64
     account.fatigue += (min(now, 20) - account.fatigue) / 512
     if account.scored % RECENT == 0:
-        if lately < 0.1:
-            account.settled = 0
-        if a != TRUSTED or not memory.status[0].trial or not account.settled or lately < 1:
+        beyond_chance = 0.1 * min(len(memory.before) / 4, 1) ** 2.5
+        if lately < beyond_chance or (account.strain < 0.2 and account.settled > 128):
+            account.settled, account.strain = 0, 1  # The noise has fallen.
+        if a != TRUSTED or not memory.status[0].trial or account.settled < 4 * RECENT or lately < 1:
             _update_noise(memory, a)
     return float(account.weight / np.sqrt(max(1, lately / 3, now / 10)))
 

@@ -17,6 +17,7 @@ from qpilot._lqr.online.loop import FOLLOWS, Loop
 from qpilot._lqr.online.probe import fill
 from qpilot._lqr.online.result import FailedRun, OnlineResult
 from qpilot._lqr.online.settings import Laws, Limits, Method, ProbeKind, Reading, Settings
+from qpilot._lqr.verdict import checked_limit
 from qpilot._types import Floats
 
 _EVENTS: dict[int, EventKind] = {
@@ -176,7 +177,7 @@ class OnlineLQR:
         """As `result`, but a doubtful answer is returned with its `cause`, rather than raised."""
         from qpilot._lqr.online.conclusion import conclude
 
-        return conclude(self.settings, self._loop, self._learner, self._journal, max_excess)
+        return conclude(self.settings, self._loop, self._learner, self._journal, checked_limit(max_excess))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a file from which `qpilot.load` goes on exactly where this agent stands."""
@@ -212,13 +213,14 @@ class OnlineLQR:
             settings.n,
             self._loop.status["tick"],
         )
-        self._follows = self._frozen = False
+        self._follows: bool = False
+        self._frozen: bool = False
         self._command = entry_point(loop.command, self._loop)
         self._learn = entry_point(self._learner.kernel, self._learner.arrays, self._x, self._u, False)
         fill(self._loop.probe, 0, settings)
 
     def _attend(self, news: int) -> None:
-        self._follows = bool(news & FOLLOWS)
+        self._follows = bool(news & FOLLOWS or self.settings.laws)  # The paper's laws never rest.
         if news & loop.PROBE_SPENT and not self._frozen:
             fill(self._loop.probe, int(self._ticks[0]), self.settings)
         for bit, kind in _EVENTS.items():

@@ -1,6 +1,7 @@
 """From an agent's state to a result. This is the careful work that no tick has time for."""
 
 from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,8 @@ from qpilot._lqr.result import History, LQRResult, design
 from qpilot._lqr.runs import prepare
 from qpilot._lqr.timing import Timing
 from qpilot._types import Floats
+
+_DIVERGED = 1e6  # rows this many times the usual size would drown all others
 
 
 def conclude(
@@ -41,8 +44,8 @@ def conclude(
     fit = replace(
         result.fit, x_op=settings.setpoint, u_op=loop.inputs["holding"].copy(), notes=result.notes + notes
     )
-    inherited = {field.name: getattr(result, field.name) for field in fields(result)}
-    return OnlineResult(**inherited | {"fit": fit, "history": run.history, "run": run})
+    inherited: dict[str, Any] = {field.name: getattr(result, field.name) for field in fields(result)}
+    return OnlineResult(**inherited | {"fit": fit, "history": run.history}, run=run)
 
 
 def _run(settings: Settings, loop: Loop, journal: Journal, log: Floats) -> Run:
@@ -85,12 +88,20 @@ def _best_design(settings: Settings, learner: LeastSquares, log: Floats, max_exc
         if quick is None:
             raise
         return quick
-    return careful
+    # The account may know more: it holds rows that the log has dropped, and it discounts those far from linear.
+    knows_more = learner.curved or account["rows"] > 1.5 * len(log)
+    return (
+        quick
+        if quick and knows_more and (careful.cause or quick.excess_cost < careful.excess_cost)
+        else careful
+    )
 
 
 def _fit_log(settings: Settings, log: Floats) -> Fit:
     """What `learn_lqr` finds in the logged rows, at the period for which commands are held."""
-    log = log[log[:, 1] % settings.hold == 0]
+    size = np.nan_to_num(np.abs(log[:, 2 : 2 + settings.n] - settings.setpoint)).max(axis=1)
+    usual = np.median(size[:1000]) if len(size) else 0
+    log = log[(log[:, 1] % settings.hold == 0) & (size <= (_DIVERGED * usual or np.inf))]
     ticks, ages = log[:, 0], log[:, 1]
     starts = np.flatnonzero((np.diff(ticks) != settings.hold) | (ages[1:] == 0)) + 1
     runs = [run[:, 2:] for run in np.split(log, starts) if np.isfinite(run).sum(axis=0).min() > 1]

@@ -53,10 +53,10 @@ class LeastSquares:
             self.loop.status["wanted"] = max(self.loop.status["wanted"][0], SOFT_START)
         if news & absorb.CHANGED:
             status["upset"] = True
-        urgent = news & (absorb.CHANGED | absorb.ALARMED)
+        urgent = news & absorb.CHANGED or (news & absorb.ALARMED and not status["hurried"])
         if urgent or (news & absorb.DUE and not self.busy):
             self._begin()
-            status["hurried"] = urgent or self._young
+            status["hurried"] = bool(urgent) or self._young
         elif self.busy:
             self._advance(time)
         if status["hurried"]:
@@ -82,6 +82,11 @@ class LeastSquares:
                 self._advance(0.0)
 
     @property
+    def curved(self) -> bool:
+        """Whether the misses grow with the state, as those of a nonlinear plant do."""
+        return bool((self.arrays.chosen[TRUSTED] == NEAR).sum() > self.settings.n / 2)
+
+    @property
     def _rows(self) -> int:
         return int(self.arrays.accounts["rows"][TRUSTED])
 
@@ -95,9 +100,9 @@ class LeastSquares:
         self.busy, self._done = True, 0
 
     def _hurry(self, time: float) -> None:
-        """Run more slices the longer the period, and the faster the state grows: all at 10% a sample."""
-        growth = min(max(self._status["growth"], 0), 0.2)
-        for _ in range(2 + int(10_000 * growth**2 + 500 * min(self.settings.dt, 1))):
+        """Run more slices the faster the state grows, but no more than fit well inside a period."""
+        growth, dt = min(max(self._status["growth"], 0), 1), min(self.settings.dt, 1)
+        for _ in range(int(min(2 + 500 * dt + 10_000 * growth**2, max(16, 2000 * dt)))):
             if self.busy:
                 self._advance(time)
 
@@ -166,11 +171,10 @@ class LeastSquares:
 
     def _schedule(self, bound: float) -> None:
         """The firmer the verdict, the smaller the probe, and the longer the wait for the next plan."""
-        status, exact = self._status, bound < EXACT
-        curved = (self.arrays.chosen[TRUSTED] == NEAR).sum() > self.settings.n / 2
+        status, exact, curved = self._status, bound < EXACT, self.curved
         testing = status["trial"] and not (exact or curved)
         least = SOFT_START if testing else _FLOOR if exact or curved else _NOISY_FLOOR
-        most = SOFT_START if curved else 1  # where misses grow with the state, a larger probe teaches less
+        most = SOFT_START if curved else 1  # there, a larger probe teaches less
         self.loop.status["wanted"] = min(max((bound / _LOOSE) ** 0.5, least), most)
 
         age = min(self._rows, status["seen"] - status["since"])

@@ -16,7 +16,7 @@ PROBE_BLOCK = 256
 SOFT_START = 0.4
 ESCAPE_TIMES = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256)  # samples
 HUGE = 1e100  # a reading beyond this counts as missing
-_LOG_ROWS, _LOG_CELLS = 200_000, 2_000_000
+_LOG_ROWS, _LOG_CELLS = 100_000, 2_000_000
 _PATIENCE = 50  # samples
 _LOOKAHEAD = 4  # samples
 
@@ -83,7 +83,7 @@ class Loop(NamedTuple):
 
     def recent(self) -> Floats:
         """The rows of the log, oldest first."""
-        logged = self.status["logged"][0]
+        logged = int(self.status["logged"][0])
         return self.log[np.arange(max(logged - len(self.log), 0), logged) % len(self.log)]
 
     def expect(self, laws: Floats, u0: Floats) -> None:
@@ -149,7 +149,7 @@ def _note_input(loop: Loop) -> None:
     for j in range(len(loop.u)):
         channel, u = loop.inputs[j], loop.u[j]
         if status.age and loop.log[row, 0] == status.tick - 1:
-            loop.log[row, 2 + len(loop.x) + j] = u
+            loop.log[row, 2 + len(loop.x) + j] = u if abs(u) < HUGE else np.nan
         extra = u - channel.law
         if min(abs(u - channel.before), abs(extra - channel.extra)) > 0.003 * status.ceiling * channel.probe:
             status.still = 0

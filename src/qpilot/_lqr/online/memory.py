@@ -82,7 +82,7 @@ class Memory(NamedTuple):
     def of(cls, settings: Settings) -> "Memory":
         n, width = settings.n, settings.m + 1 + 3 * settings.n
         accounts, status = np.zeros(3, _ACCOUNT), np.zeros(1, _STATUS)
-        accounts["weight"], status["eager"] = 1, True
+        accounts["weight"], accounts["strain"], status["eager"] = 1, 1, True
         q, r = settings.cost.Q.diagonal(), settings.cost.R.diagonal()
         q = np.where(q > 0, q, q[q > 0].min(initial=r.min()))
         return cls(

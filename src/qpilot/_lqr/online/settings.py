@@ -148,7 +148,8 @@ def first_input(u0: ArrayLike | None, u_limits: Floats) -> Floats:
     low, high = u_limits
     if u0 is None:
         off_centre = np.isfinite(high - low) & ((low >= 0) | (high <= 0))
-        return np.clip(np.where(off_centre, u_limits, 0).mean(axis=0), low, high)
+        middle: Floats = np.where(off_centre, u_limits, 0).mean(axis=0)
+        return middle.clip(low, high)
     guess = checks.vector("u0", u0, len(low))
     if not ((low <= guess) & (guess <= high)).all():
         raise InputError(f"u0, {guess.tolist()}, must lie within u_limits.")

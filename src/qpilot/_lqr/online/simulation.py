@@ -97,10 +97,11 @@ def _run_compiled(agent: OnlineLQR, plant: Floats, x: Floats, seen: Floats, u: F
 
 def truth(model: Model, settings: Settings, history: History, K_published: Floats | None) -> Truth | None:
     """The optimum for the period over which the agent holds its commands, if the plant has one."""
+    n = model.n
     step = np.linalg.matrix_power(
         np.eye(model.n + model.m) + np.pad(model.steps, ((0, model.m), (0, 0))), settings.hold
     )
-    held = Model(*np.hsplit(step[: model.n], [model.n]), model.offset, model.dt * settings.hold)
+    held = Model(step[:n, :n], step[:n, n:], model.offset, model.dt * settings.hold)
     try:
         problem = held.sampled_problem(settings.cost)
         best = critic.learn_policy(problem, 0.05 / held.dt)[-1]

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cache, partial
-from typing import Any
+from functools import cache, partial, reduce
+from operator import getitem
+from typing import Any, TypeAlias, cast
 
 import gymnasium as gym
 import numpy as np
@@ -19,77 +20,81 @@ MAX_BINS = 40  # in one dimension, by default
 SURVEY_STEPS = 1_000
 UNBOUNDED = 1e9  # environments write "no bound" as infinity, or as the largest float
 
+Place: TypeAlias = tuple[Any, ...]  # the keys that lead to a part of an observation
+
 
 def action_coding(space: gym.Space[Any]) -> Integers | Product:
-    def refuse(box: spaces.Box, path: tuple[Any, ...]) -> Coding:
+    if box := next((box for box in _boxes(space) if box.dtype.kind == "f"), None):
         raise InputError(
             f"A table needs a finite set of actions, but these are real numbers: {box}. Wrap the environment "
             "in gymnasium.wrappers.DiscretizeAction, or learn a linear controller with `qpilot online`."
         )
-
-    coding: Any = _coding(space, (), refuse, MAX_BINS * CELLS)
-    return coding  # type: ignore[no-any-return]
+    return cast(Integers | Product, _coding(space, lambda box, _: _integers(box, box.low, _counts(box))))
 
 
-def observation_coding(env: gym.Env[Any, Any], bins: Any, play: Callable[[int], list[Any]]) -> Coding:
+def observation_coding(space: gym.Space[Any], bins: Any, play: Callable[[int], list[Any]]) -> Coding:
     """Cut real numbers into `bins`. Where one has no bounds, `play` shows what range random actions give."""
-    boxes: list[spaces.Box] = []
-    whole_range = MAX_BINS if bins is not None else CELLS
-    _coding(env.observation_space, (), lambda box, _: boxes.append(box) or Bins(()), whole_range)  # type: ignore[func-returns-value]
-    cuts = _checked_bins(bins, sum(box.low.size for box in boxes))
+
+    def is_countable(box: spaces.Box) -> bool:
+        return box.dtype.kind != "f" and _counts(box).max() <= (CELLS if bins is None else MAX_BINS)
+
+    cuts = _checked_bins(bins, sum(box.low.size for box in _boxes(space) if not is_countable(box)))
     survey = cache(partial(play, SURVEY_STEPS))
 
-    def cut(box: spaces.Box, path: tuple[Any, ...]) -> Bins:
-        def seen(i: int) -> Floats:
-            return np.array([np.ravel(_part(observation, path))[i] for observation in survey()], float)
+    def seen(place: Place, i: int) -> Floats:
+        return np.array([np.ravel(reduce(getitem, place, observation))[i] for observation in survey()], float)
 
+    def code_box(box: spaces.Box, place: Place) -> Coding:
+        if is_countable(box):
+            return _integers(box, box.low, _counts(box))
         bounds = enumerate(zip(box.low.ravel().tolist(), box.high.ravel().tolist(), strict=True))
-        return Bins(tuple(_edges(next(cuts), low, high, partial(seen, i)) for i, (low, high) in bounds))
+        return Bins(tuple(_edges(next(cuts), *ends, partial(seen, place, i)) for i, ends in bounds))
 
-    return _coding(env.observation_space, (), cut, whole_range)
+    return _coding(space, code_box)
 
 
 def _coding(
-    space: gym.Space[Any],
-    path: tuple[Any, ...],
-    cut: Callable[[spaces.Box, tuple[Any, ...]], Coding],
-    whole_range: int,
+    space: gym.Space[Any], code_box: Callable[[spaces.Box, Place], Coding], place: Place = ()
 ) -> Coding:
-    """`cut` deals with a Box, unless it holds whole numbers with at most `whole_range` values each."""
     match space:
         case spaces.Discrete():
-            return _integers(space.start, space.n, space)
+            return _integers(space, space.start, space.n)
         case spaces.MultiDiscrete():
-            return _integers(space.start, space.nvec, space)
+            return _integers(space, space.start, space.nvec)
         case spaces.MultiBinary():
-            return _integers(np.zeros(space.shape), np.full(space.shape, 2), space)
+            return _integers(space, np.zeros(space.shape), np.full(space.shape, 2))
         case spaces.Box():
-            counts = (
-                space.high.astype(float) - space.low.astype(float) + 1
-                if space.dtype.kind in "biu"
-                else np.inf
-            )
-            return _integers(space.low, counts, space) if np.all(counts <= whole_range) else cut(space, path)
-        case spaces.Tuple():
-            return Product(
-                tuple(_coding(part, (*path, i), cut, whole_range) for i, part in enumerate(space.spaces))
-            )
-        case spaces.Dict():
-            parts = tuple(_coding(part, (*path, key), cut, whole_range) for key, part in space.items())
-            return Product(parts, tuple(space.keys()))
+            return code_box(space, place)
+        case spaces.Tuple() | spaces.Dict():
+            parts = tuple(_coding(part, code_box, (*place, key)) for key, part in _parts(space).items())
+            return Product(parts, tuple(space.keys()) if isinstance(space, spaces.Dict) else None)
     raise InputError(
         f"A table cannot number the space {space}. It takes Discrete, MultiDiscrete, MultiBinary and Box, "
         "and a Tuple or Dict of those."
     )
 
 
-def _integers(starts: Any, counts: Any, space: gym.Space[Any]) -> Integers:
-    return Integers(
-        tuple(map(int, np.ravel(starts))),
-        tuple(map(int, np.ravel(counts))),
-        space.shape or (),
-        str(space.dtype),
-    )
+def _parts(space: gym.Space[Any]) -> dict[Any, gym.Space[Any]]:
+    if isinstance(space, spaces.Tuple):
+        return dict(enumerate(space.spaces))
+    return space.spaces if isinstance(space, spaces.Dict) else {}
+
+
+def _boxes(space: gym.Space[Any]) -> Iterator[spaces.Box]:
+    if isinstance(space, spaces.Box):
+        yield space
+    for part in _parts(space).values():
+        yield from _boxes(part)
+
+
+def _counts(box: spaces.Box) -> Floats:
+    """How many whole numbers lie within each pair of bounds."""
+    return np.asarray(box.high.astype(float) - box.low.astype(float) + 1)
+
+
+def _integers(space: gym.Space[Any], starts: Any, counts: Any) -> Integers:
+    starts, counts = (tuple(map(int, np.ravel(numbers))) for numbers in (starts, counts))
+    return Integers(starts, counts, space.shape or (), str(space.dtype))
 
 
 def _checked_bins(bins: Any, dimensions: int) -> Iterator[Any]:
@@ -117,7 +122,7 @@ def _checked_edges(edges: Any) -> tuple[float, ...]:
 def _edges(
     bins: int | tuple[float, ...], low: float, high: float, seen: Callable[[], Floats]
 ) -> tuple[float, ...]:
-    """Equal bins between the bounds. A missing bound is set from the values that random play shows."""
+    """Equal bins between the bounds. A missing bound is set to hold nine in ten of the values seen."""
     if isinstance(bins, tuple):
         return bins
     if max(-low, high) >= UNBOUNDED:
@@ -128,7 +133,3 @@ def _edges(
             least, most = min(least, -most), max(most, -least)
         low, high = low if low > -UNBOUNDED else least, high if high < UNBOUNDED else most
     return tuple(np.linspace(low, high, bins + 1)[1:-1].tolist())
-
-
-def _part(observation: Any, path: tuple[Any, ...]) -> Any:
-    return _part(observation[path[0]], path[1:]) if path else observation

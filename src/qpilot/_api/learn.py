@@ -117,7 +117,8 @@ def _codings(source: Source, bins: Any) -> tuple[Coding, Any]:
         return numbered(states), numbered(actions)
     coding = spaces.action_coding(source.env.action_space)
     checks.whole("The number of actions", coding.size, 1, MAX_ACTIONS)
-    return spaces.observation_coding(source.env, bins, Numbered(source.env, None, coding).survey), coding
+    survey = Numbered(source.env, None, coding).survey
+    return spaces.observation_coding(source.env.observation_space, bins, survey), coding
 
 
 def _carried_on(

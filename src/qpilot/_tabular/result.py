@@ -143,17 +143,12 @@ class TrainResult(Result):
         write_csv(path, *self.curves.table())
 
     def summary(self) -> dict[str, Any]:
-        curves = self.curves
-        judged = curves.values is not None
         return {
             "policy": self.policy,
             "mean_return": self.mean_return,
             "steps": self.steps,
-            "steps_to_optimal": self.steps_to_optimal,
             "seeds": len(self._abreast),
-            "seeds_optimal": int(np.isfinite(curves.steps_to_optimal).sum()) if judged else None,
-            "start_value": None if curves.values is None else float(curves.values[:, -1].mean()),
-            "optimal_start_value": curves.optimum,
+            **self._judgement(),
             "compiled": self.compiled,
             "settings": {
                 name: value if isinstance(value, int | float | str) else repr(value)
@@ -161,17 +156,24 @@ class TrainResult(Result):
             },
         }
 
+    def _judgement(self) -> dict[str, Any]:
+        """How the policies compare with the optimum. After Ctrl-C, nobody wants to wait for that."""
+        names = ("steps_to_optimal", "seeds_optimal", "start_value", "optimal_start_value")
+        curves = self.curves
+        if self.interrupted or curves.values is None:
+            return dict.fromkeys(names)
+        reached, value = int(np.isfinite(curves.steps_to_optimal).sum()), float(curves.values[:, -1].mean())
+        return dict(zip(names, (self.steps_to_optimal, reached, value, curves.optimum), strict=True))
+
     def __str__(self) -> str:
         figures = self.summary()
         seeds, (states, actions) = figures["seeds"], self.Q.shape
         lines = {}
         if not np.isnan(self.mean_return):
             lines["mean return"] = f"{self.mean_return:.4g}, acting greedily on fresh episodes"
-        if self.curves.optimum is not None:
+        if (optimum := figures["optimal_start_value"]) is not None:
             value, reached = figures["start_value"], self.steps_to_optimal
-            lines["start value"] = (
-                f"{value:.4g} at γ = {self.gamma:g}; the optimum is {self.curves.optimum:.4g}"
-            )
+            lines["start value"] = f"{value:.4g} at γ = {self.gamma:g}; the optimum is {optimum:.4g}"
             lines["within 1%"] = "not yet; try more steps" if reached is None else f"from step {reached:,}"
             if seeds > 1:
                 lines["within 1%"] += f" (the median; {figures['seeds_optimal']} of {seeds} seeds got there)"

@@ -136,6 +136,6 @@ def test_an_environment_is_learned_through_its_steps():
 @pytest.mark.parametrize(("name", "most"), [("InvertedPendulum-v5", 1), ("InvertedDoublePendulum-v5", 5)])
 def test_mujocos_pendulums_are_balanced(name, most, cli):
     pytest.importorskip("mujoco")
-    runs = [cli("online", name, "--seed", seed, "--json").json for seed in range(5)]
+    runs = [cli("online", name, "--seed", seed, "--json").json for seed in range(7)]
     assert all(run["balanced"] and run["status"] == "ok" for run in runs)
     assert np.median([run["falls"] for run in runs]) <= most

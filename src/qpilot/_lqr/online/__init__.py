@@ -9,7 +9,7 @@ SAVED_TYPES: dict[str, str] = {
     "OnlineLQR": "agent",
     "OnlineResult": "result",
     "Run": "result",
-    "Settings": "settings",
+    "OnlineSettings": "settings",
     "Truth": "result",
     "Weights": "journal",
 }

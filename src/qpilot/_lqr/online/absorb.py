@@ -36,6 +36,8 @@ def absorb(memory: Memory, x: Floats, u: Floats, follows: bool) -> int:
     size = _slide(memory, x, u, follows)
     if not size:
         return 0
+    if not trusted.rows:  # With few rows far from linear, it helps to believe that u0 holds the setpoint.
+        memory.factors[TRUSTED, NEAR, len(u), len(u)] = 3 / size
     news = _track_level(memory, np.log(size) / 2)
     for a in range(3 if status.trial else 1):
         if accounts[a].ready:

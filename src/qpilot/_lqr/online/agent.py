@@ -16,7 +16,7 @@ from qpilot._lqr.online.least_squares import LeastSquares
 from qpilot._lqr.online.loop import FOLLOWS, Loop
 from qpilot._lqr.online.probe import fill
 from qpilot._lqr.online.result import FailedRun, OnlineResult
-from qpilot._lqr.online.settings import Laws, Limits, Method, ProbeKind, Reading, Settings
+from qpilot._lqr.online.settings import Laws, Limits, Method, OnlineSettings, ProbeKind, Reading
 from qpilot._lqr.verdict import checked_limit
 from qpilot._types import Floats
 
@@ -77,7 +77,7 @@ class OnlineLQR:
         fallback = K0 if fallback is None else fallback
         by_gradient = settings.one_of("method", method, Method) == "gradient"
         self._assemble(
-            Settings(
+            OnlineSettings(
                 cost=cost,
                 dt=dt,
                 probe=settings.probe_size(probe, u_range),
@@ -202,7 +202,7 @@ class OnlineLQR:
         self._learner.restore(state["learner"])
         self._follows, self._frozen = state["follows"], state["frozen"]
 
-    def _assemble(self, settings: Settings, journal: Journal | None = None) -> None:
+    def _assemble(self, settings: OnlineSettings, journal: Journal | None = None) -> None:
         self.settings, self._loop = settings, Loop.of(settings)
         self._journal = journal or Journal([Weights(0.0, _first_critic(settings), settings.K0, np.inf)])
         learner = Gradient if settings.laws else LeastSquares
@@ -235,7 +235,7 @@ def _sample(name: str, value: ArrayLike | None, size: int) -> Floats:
     return numbers.ravel()
 
 
-def _first_critic(settings: Settings) -> Floats:
+def _first_critic(settings: OnlineSettings) -> Floats:
     """The weights for which K0 is greedy, and which are otherwise those of the running cost."""
     Q, R, K = settings.cost.Q, settings.cost.R, settings.K0
     return np.block([[Q + K.T @ R @ K, K.T @ R], [R @ K, R]])

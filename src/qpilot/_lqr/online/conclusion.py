@@ -1,5 +1,6 @@
 """From an agent's state to a result. This is the careful work that no tick has time for."""
 
+from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any
 
@@ -16,17 +17,22 @@ from qpilot._lqr.online.least_squares import EXACT, LeastSquares
 from qpilot._lqr.online.loop import Loop
 from qpilot._lqr.online.memory import TRUSTED
 from qpilot._lqr.online.result import NEAR_OPTIMAL, FailedRun, OnlineResult, Run, thinned
-from qpilot._lqr.online.settings import Settings
+from qpilot._lqr.online.settings import OnlineSettings
 from qpilot._lqr.result import History, LQRResult, design
 from qpilot._lqr.runs import prepare
 from qpilot._lqr.timing import Timing
 from qpilot._types import Floats
 
+_FIRM = 1e-4
 _DIVERGED = 1e6  # rows this many times the usual size would drown all others
 
 
 def conclude(
-    settings: Settings, loop: Loop, learner: Gradient | LeastSquares, journal: Journal, max_excess: float
+    settings: OnlineSettings,
+    loop: Loop,
+    learner: Gradient | LeastSquares,
+    journal: Journal,
+    max_excess: float,
 ) -> OnlineResult | FailedRun:
     """The result, which has a `cause` if it is doubtful."""
     log = loop.recent()
@@ -48,7 +54,7 @@ def conclude(
     return OnlineResult(**inherited | {"fit": fit, "history": run.history}, run=run)
 
 
-def _run(settings: Settings, loop: Loop, journal: Journal, log: Floats) -> Run:
+def _run(settings: OnlineSettings, loop: Loop, journal: Journal, log: Floats) -> Run:
     at, W, K, bounds = map(np.array, zip(*journal.weights, strict=True))
     ticks, _, x, u = np.split(log[thinned(len(log))], [1, 2, 2 + settings.n], axis=1)
     return Run(
@@ -70,34 +76,33 @@ def _note(journal: Journal, event: Event) -> str:
     return f"{f'{count:,} times, last at' if count > 1 else 'At'} {event.time:.6g} s: {event}"
 
 
-def _best_design(settings: Settings, learner: LeastSquares, log: Floats, max_excess: float) -> LQRResult:
-    """The design on the trusted account if that is exact, and otherwise on a careful fit to the log."""
-    log = log[log[:, 0] >= learner.arrays.status["since"][0]]
-    account = learner.arrays.accounts[TRUSTED]
-    if not account["scored"]:
-        return design(_fit_log(settings, log), settings.cost, max_excess)  # which says what is missing
-    try:
-        quick = design(_fit_account(settings, learner, log), settings.cost, max_excess)
-        if quick.excess_cost < EXACT:
-            return quick
-    except NotLearned:
-        quick = None
+def _best_design(
+    settings: OnlineSettings, learner: LeastSquares, log: Floats, max_excess: float
+) -> LQRResult:
+    """The design on a careful fit to the log, unless the trusted account is exact or knows more.
+
+    It knows more if it holds rows that the log has dropped, or discounts falls and other rows far from linear.
+    """
+    log, account = log[log[:, 0] >= learner.arrays.status["since"][0]], learner.arrays.accounts[TRUSTED]
+    nonlinear = learner.curved or "reset" in learner.journal.counts
+    quick = None
+    if account["scored"] > 1:
+        with suppress(NotLearned):
+            quick = design(_fit_account(settings, learner, log), settings.cost, max_excess)
+    if quick and quick.excess_cost < (_FIRM if nonlinear else EXACT):
+        return quick
     try:
         careful = design(_fit_log(settings, log), settings.cost, max_excess)
     except NotLearned:
         if quick is None:
             raise
         return quick
-    # The account may know more: it holds rows that the log has dropped, and it discounts those far from linear.
-    knows_more = learner.curved or account["rows"] > 1.5 * len(log)
-    return (
-        quick
-        if quick and knows_more and (careful.cause or quick.excess_cost < careful.excess_cost)
-        else careful
-    )
+    if quick and (learner.curved or account["rows"] > 1.5 * len(log)):
+        return min(quick, careful, key=lambda result: (bool(result.cause), result.excess_cost))
+    return careful
 
 
-def _fit_log(settings: Settings, log: Floats) -> Fit:
+def _fit_log(settings: OnlineSettings, log: Floats) -> Fit:
     """What `learn_lqr` finds in the logged rows, at the period for which commands are held."""
     size = np.nan_to_num(np.abs(log[:, 2 : 2 + settings.n] - settings.setpoint)).max(axis=1)
     usual = np.median(size[:1000]) if len(size) else 0
@@ -111,7 +116,7 @@ def _fit_log(settings: Settings, log: Floats) -> Fit:
     return fit_runs(prepare(settings.dt * settings.hold, x, u), np.random.default_rng(settings.seed))
 
 
-def _fit_account(settings: Settings, learner: LeastSquares, log: Floats) -> Fit:
+def _fit_account(settings: OnlineSettings, learner: LeastSquares, log: Floats) -> Fit:
     n, m = settings.n, settings.m
     G, offset, D = np.split(learner.plausible_laws(learner.white(DRAWS)), [m, m + 1], axis=2)
     steps = np.concatenate([D, G], axis=2)
@@ -138,7 +143,7 @@ def _with_last_weights(run: Run, learner: Gradient) -> Run:
     return replace(run, history=History(at, np.array(W), np.array(K)), bounds=np.append(run.bounds, np.inf))
 
 
-def _judge_actor(reference: LQRResult, run: Run, settings: Settings) -> LQRResult:
+def _judge_actor(reference: LQRResult, run: Run, settings: OnlineSettings) -> LQRResult:
     """Flat weights prove nothing, so the actor's gain is judged on the plant that its own data imply."""
     W, K = run.history.W[-1], run.history.K[-1]
     evaluation, cause = reference.evaluate(K), None

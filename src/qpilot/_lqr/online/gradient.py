@@ -16,7 +16,7 @@ import numpy as np
 from qpilot._lqr.online.compiled import helper, kernel
 from qpilot._lqr.online.journal import Journal, Weights
 from qpilot._lqr.online.loop import Loop
-from qpilot._lqr.online.settings import Settings
+from qpilot._lqr.online.settings import OnlineSettings
 from qpilot._types import Floats
 
 DUE, DIVERGED = 1, 2  # what `descend` reports, as bits
@@ -41,7 +41,7 @@ class Descent(NamedTuple):
 class Gradient:
     busy = False
 
-    def __init__(self, settings: Settings, loop: Loop, journal: Journal) -> None:
+    def __init__(self, settings: OnlineSettings, loop: Loop, journal: Journal) -> None:
         assert settings.laws
         self.journal, laws, size = journal, settings.laws, settings.n + settings.m
         rates = (laws.critic_rate, laws.actor_rate, settings.dt, laws.reading == "greedy")

@@ -10,7 +10,7 @@ from qpilot._lqr.online.journal import Journal, Weights
 from qpilot._lqr.online.loop import SOFT_START, Loop
 from qpilot._lqr.online.memory import NEAR, TRUSTED, Memory
 from qpilot._lqr.online.planner import Contest, Proposal, Slices
-from qpilot._lqr.online.settings import Settings
+from qpilot._lqr.online.settings import OnlineSettings
 from qpilot._types import Floats
 
 EXACT = 1e-9  # under this bound, the data hold no noise
@@ -20,7 +20,7 @@ _LONGEST_WAIT = 5_000  # rows between plans
 
 
 class LeastSquares:
-    def __init__(self, settings: Settings, loop: Loop, journal: Journal) -> None:
+    def __init__(self, settings: OnlineSettings, loop: Loop, journal: Journal) -> None:
         self.settings, self.loop, self.journal = settings, loop, journal
         self.kernel, self.arrays = absorb.absorb, Memory.of(settings)
         self.busy = False

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qpilot._lqr.online.compiled import helper, kernel
-from qpilot._lqr.online.settings import Settings
+from qpilot._lqr.online.settings import OnlineSettings
 from qpilot._types import Floats
 
 # What `command` reports, as bits.
@@ -54,7 +54,7 @@ class Loop(NamedTuple):
     status: Any
 
     @classmethod
-    def of(cls, settings: Settings) -> "Loop":
+    def of(cls, settings: OnlineSettings) -> "Loop":
         n, m, K = settings.n, settings.m, settings.K0.copy()
         states, inputs, status = np.zeros(n, _STATE), np.zeros(m, _INPUT), np.zeros(1, _STATUS)
         states["low"], states["high"] = settings.x_limits

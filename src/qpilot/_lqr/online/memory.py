@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpilot._lqr.online.settings import Settings
+from qpilot._lqr.online.settings import OnlineSettings
 from qpilot._types import Floats, Ints
 
 TRUSTED, NEW_INPUTS, NEW_PLANT = range(3)
@@ -79,7 +79,7 @@ class Memory(NamedTuple):
     status: Any
 
     @classmethod
-    def of(cls, settings: Settings) -> "Memory":
+    def of(cls, settings: OnlineSettings) -> "Memory":
         n, width = settings.n, settings.m + 1 + 3 * settings.n
         accounts, status = np.zeros(3, _ACCOUNT), np.zeros(1, _STATUS)
         accounts["weight"], accounts["strain"], status["eager"] = 1, 1, True
@@ -87,7 +87,7 @@ class Memory(NamedTuple):
         q = np.where(q > 0, q, q[q > 0].min(initial=r.min()))
         return cls(
             origin=np.concatenate([settings.u0, settings.setpoint]),
-            metric=np.concatenate([r / 1000, [0], q, 0 * q, q / 10_000]),
+            metric=np.concatenate([r / 100, [0], q, 0 * q, q / 10_000]),
             row=np.eye(width)[settings.m].copy(),
             before=np.zeros(n),
             motion=np.zeros(n),

@@ -10,7 +10,7 @@ from qpilot._lqr import critic
 from qpilot._lqr.critic import MAX_DOUBLINGS, Policy, Problem
 from qpilot._lqr.model import mean_cost
 from qpilot._lqr.online.compiled import helper, kernel
-from qpilot._lqr.online.settings import Settings
+from qpilot._lqr.online.settings import OnlineSettings
 from qpilot._types import Floats
 
 DRAWS = 12
@@ -39,7 +39,7 @@ class Proposal(NamedTuple):
     contest: Contest | None  # None where the bound alone is convincing
 
 
-def propose(laws: Floats, K: Floats, rows: int, settings: Settings) -> Slices[Proposal | None]:
+def propose(laws: Floats, K: Floats, rows: int, settings: OnlineSettings) -> Slices[Proposal | None]:
     """The best gain for `laws[0]`, judged against K on the other laws. Each maps [u; 1; x] to Δx."""
     cost, dt, m = settings.cost, settings.dt, settings.m
     AB = np.concatenate([laws[..., m + 1 :], laws[..., :m]], axis=-1) / dt

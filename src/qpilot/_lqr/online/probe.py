@@ -5,14 +5,14 @@ from typing import get_args
 import numpy as np
 
 from qpilot._lqr.online.compiled import helper, kernel
-from qpilot._lqr.online.settings import ProbeKind, Settings
+from qpilot._lqr.online.settings import OnlineSettings, ProbeKind
 from qpilot._types import Floats
 
 STEPS, WHITE, SINES = range(3)  # in the order of ProbeKind
 _SINES = 20
 
 
-def fill(block: Floats, start: int, settings: Settings) -> None:
+def fill(block: Floats, start: int, settings: OnlineSettings) -> None:
     """Write the probe from sample `start` on, a row for each sample, within ±`settings.probe`."""
     _fill(block, start, get_args(ProbeKind).index(settings.probe_kind), settings.seed, settings.probe)
     if (left := settings.probe_duration / settings.dt - start) < len(block):

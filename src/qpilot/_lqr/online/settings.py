@@ -47,7 +47,7 @@ class Laws:
 
 
 @dataclass(frozen=True, eq=False)
-class Settings:
+class OnlineSettings:
     """Limits are a row of lows over a row of highs."""
 
     cost: Cost

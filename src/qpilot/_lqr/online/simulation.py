@@ -12,7 +12,7 @@ from qpilot._lqr.online import gradient, probe
 from qpilot._lqr.online.agent import OnlineLQR
 from qpilot._lqr.online.gradient import HUGE, Gradient
 from qpilot._lqr.online.result import Run, Truth
-from qpilot._lqr.online.settings import Settings
+from qpilot._lqr.online.settings import OnlineSettings
 from qpilot._lqr.result import History
 from qpilot._types import Floats
 
@@ -24,7 +24,7 @@ _BLOCK = 8192
 class Recorder:
     """The true states and inputs, thinned as they come, and figures over all of them."""
 
-    settings: Settings
+    settings: OnlineSettings
     samples: int = 0
     stride: int = 1
     peak: float = 0.0
@@ -95,7 +95,9 @@ def _run_compiled(agent: OnlineLQR, plant: Floats, x: Floats, seen: Floats, u: F
     return length
 
 
-def truth(model: Model, settings: Settings, history: History, K_published: Floats | None) -> Truth | None:
+def truth(
+    model: Model, settings: OnlineSettings, history: History, K_published: Floats | None
+) -> Truth | None:
     """The optimum for the period over which the agent holds its commands, if the plant has one."""
     n = model.n
     step = np.linalg.matrix_power(

@@ -141,6 +141,8 @@ def spoiled(**changes):
         (lambda: qpilot.learn(MDP(P, [0, 0], start=2)), "start must be"),
         (lambda: qpilot.learn(spoiled(observation=48)), "from 0 to 47"),
         (lambda: qpilot.learn(spoiled(reward=np.nan)), "reward must be"),
+        (lambda: qpilot.learn(spoiled(info=None)), "info is a dict"),
+        (lambda: qpilot.learn(spoiled(extra=0)), "must return"),
         (lambda: qpilot.learn(spoiled(reward=None)), "reward must be"),
         (lambda: qpilot.learn(spoiled(info={"action_mask": [0, 0, 0, 0]})), "allows no action"),
         (lambda: qpilot.learn(spoiled(info={"action_mask": [1, 1]})), "each of the 4 actions"),

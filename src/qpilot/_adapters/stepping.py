@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from qpilot._errors import InputError
 from qpilot._tabular.coding import Bins, Coding, Integers, Product, numbered, state_of
 from qpilot._tabular.kernels import (
     ACTION,
@@ -43,36 +44,46 @@ class Numbered:
         self.step: Callable[[Any], Any] = (
             (lambda action: env.step(deepcopy(action))) if is_mutable else env.step
         )
-        self.encode = observations and _encoder(observations)  # None if an observation is its own number
+        self._index = _indexer(observations) if observations else lambda observation: 0
+        is_own_number = observations and observations == numbered(observations.size)
+        self.encode = None if is_own_number else self._index
         self.find_mask = _mask_finder(env, is_mutable)  # None if it is info["action_mask"], as it is
 
-    def read(self, observation: Any, info: dict[str, Any]) -> tuple[Any, Any]:
-        """The state, and its action mask or None."""
-        mask = self.find_mask(observation, info) if self.find_mask else info.get("action_mask")
-        return state_of(self.encode, observation) if self.encode else observation, mask
+    def read(self, outcome: Any, length: int) -> tuple[int, Any]:
+        """The state and its action mask, or None, from the 2 values of a reset or the 5 of a step."""
+        if not (
+            isinstance(outcome, tuple | list) and len(outcome) == length and isinstance(outcome[-1], dict)
+        ):
+            raise InputError(
+                "reset must return (observation, info) and step (observation, reward, terminated, truncated, "
+                f"info), where info is a dict. The environment returned {outcome!r}."
+            )
+        observation, info = outcome[0], outcome[-1]
+        state = state_of(self._index, observation)
+        return state, self.find_mask(observation, info) if self.find_mask else info.get("action_mask")
 
     def play(
-        self, seed: int, choose: Callable[[Any, Any], int], horizon: int
+        self, seed: int, choose: Callable[[int, Any], int], horizon: int
     ) -> Iterator[tuple[Any, float | None]]:
         """Yield each step's observation, and with an episode's last step its return."""
-        observation, info = self.env.reset(seed=seed)
+        state, mask = self.read(self.env.reset(seed=seed), 2)
         while True:
             earned = 0.0
             for age in range(1, horizon + 1):
-                action = self.actions[choose(*self.read(observation, info))]
-                observation, reward, terminated, truncated, info = self.step(action)
+                state, mask = self.read(outcome := self.step(self.actions[choose(state, mask)]), 5)
+                observation, reward, terminated, truncated, _ = outcome
                 earned += float(reward)
                 ended = terminated or truncated or age == horizon
                 yield observation, earned if ended else None
                 if ended:
                     break
-            observation, info = self.env.reset()
+            state, mask = self.read(self.env.reset(), 2)
 
     def survey(self, steps: int) -> list[Any]:
         """The observations that random actions lead to, the same for every seed."""
         rng, count = random.Random(0), len(self.actions)
 
-        def choose(state: Any, mask: Any) -> int:
+        def choose(state: int, mask: Any) -> int:
             return rng.choice(
                 range(count) if mask is None else np.flatnonzero(checked_mask(mask, count)).tolist()
             )
@@ -84,12 +95,12 @@ class Numbered:
         Q, policy, returns = learner.Q, learner.policy.tolist(), []
         preferences = cache(lambda state: np.argsort(-Q[state], kind="stable").tolist())
 
-        def choose(state: Any, mask: Any) -> Any:
+        def choose(state: int, mask: Any) -> Any:
             if mask is not None:
-                for action in preferences(int(state)):
+                for action in preferences(state):
                     if mask[action]:
                         return action
-            return policy[state if type(state) is int else int(state)]
+            return policy[state]
 
         budget = learner.steps // 10
         for steps, (_, earned) in enumerate(self.play(seed, choose, horizon), 1):
@@ -132,12 +143,14 @@ class Stepper:
         for _ in range(steps):
             if action is None:
                 action = self._begin_episode()
-            observation, reward, terminated, truncated, info = step(actions[action])
+            outcome = step(actions[action])
             try:
+                observation, reward, terminated, truncated, info = outcome
                 state = encode(observation) if encode else observation
-            except (LookupError, TypeError, ValueError):
-                state, _ = numbered.read(observation, info)  # raises a clearer error
-            mask = find_mask(observation, info) if find_mask else info.get("action_mask")
+                mask = find_mask(observation, info) if find_mask else info.get("action_mask")
+            except (AttributeError, LookupError, TypeError, ValueError):
+                numbered.read(outcome, 5)  # raises a clearer error
+                raise
             if (masks or mask is not None) and not terminated:
                 mailbox.show_mask(state, mask, truncated)
             try:
@@ -157,7 +170,7 @@ class Stepper:
 
     def _begin_episode(self) -> int:
         mailbox = self._mailbox
-        state, mask = self._numbered.read(*self._numbered.env.reset())
+        state, mask = self._numbered.read(self._numbered.env.reset(), 2)
         if mailbox.masks or mask is not None:
             mailbox.show_mask(state, mask)
         action = mailbox.act(state)
@@ -172,20 +185,18 @@ class Stepper:
     def _replay_episode(self) -> bool:
         """Take the environment back to where the learner left it. Return whether it got there."""
         numbered, run = self._numbered, self._mailbox.learner.table.run
-        observation, info = numbered.env.reset()
+        state, _ = numbered.read(numbered.env.reset(), 2)
         for action in self._history[:-1]:
-            observation, _, terminated, truncated, info = numbered.step(numbered.actions[action])
-            if terminated or truncated:
+            state, _ = numbered.read(outcome := numbered.step(numbered.actions[action]), 5)
+            if any(outcome[2:4]):
                 return False
-        state, slots = numbered.read(observation, info)[0], self._mailbox.slots
+        slots = self._mailbox.slots
         slots[REQUEST], slots[STATE], slots[ACTION] = UPDATE_AND_ACT, state, self._history[-1]
         return len(self._history) == 1 or bool(state == run["state"][0])
 
 
-def _encoder(observations: Coding) -> Callable[[Any], int] | None:
-    """The quickest way to a state's number: none, or a memory of the observations met, or working it out."""
-    if observations == numbered(observations.size):
-        return None
+def _indexer(observations: Coding) -> Callable[[Any], int]:
+    """`observations.index`, with a memory of those met if they can be keys."""
     work_out = observations.index
     if not _is_hashable(observations):
         return work_out

@@ -40,8 +40,12 @@ class Mailbox:
 
     def show_mask(self, state: Any, mask: Any, ended: bool = False) -> None:
         """Allow only the actions of `mask` in this state; with None, all. An ending may allow none."""
-        fingerprint = b"" if mask is None else np.asarray(mask).tobytes()
-        if self.masks.get(state) != fingerprint:
+        try:
+            fingerprint = b"" if mask is None else np.asarray(mask).tobytes()
+            is_new = self.masks.get(state) != fingerprint
+        except (TypeError, ValueError):  # the checks below say why
+            is_new = True
+        if is_new:
             table = self.learner.table
             state = checks.whole("A state", state, 0, len(table.Q) - 1)
             allowed = checked_mask(mask, table.Q.shape[1], may_be_empty=ended)

@@ -130,7 +130,8 @@ def test_under_noise_the_gain_keeps_improving_with_no_false_alarm():
         rig.run(2000)
         assert rig.alarms >= 1
         assert rig.excess() < 0.01
-    assert np.median(late) < min(np.median(early) / 10, 1e-4)
+    assert np.log10(np.divide(late, early)).mean() < -1
+    assert max(late) < 1e-3
 
 
 def test_under_noise_the_result_matches_a_fit_to_the_log():

@@ -60,16 +60,19 @@ def fill(result: OnlineResult | FailedRun, page: Page) -> None:
         page.verdict(text.verdict(result), good=True)
     page.preformatted(str(result))
     page.heading("The run")
-    with page.figure("Dotted lines mark the events that are listed below.", height=6.5) as figure:
+    with page.figure(
+        "Dotted lines mark events. An excess cost is left out while it is infinite.", height=6.5
+    ) as figure:
         draw(result, figure)
     if run.truth:
         page.heading("Against the true plant")
         with page.figure("The learner never sees the plant; only the simulator knows the optimum.") as figure:
             paper_figures(result, *figure.subplots(1, 3))
-    page.heading("Events")
-    page.table(["Event", "Time (s)"], ((str(event), event.time) for event in run.events))
-    if (total := sum(run.counts.values())) > len(run.events) or not total:
-        page.paragraph(f"There were {total:,} events in all.")
+    if run.events:
+        page.heading("Events")
+        page.table(["Event", "Time (s)"], ((str(event), event.time) for event in run.events))
+    if (total := sum(run.counts.values())) > len(run.events):
+        page.paragraph(f"There were {total:,} events in all; of the commonest, only some are listed.")
 
 
 def _signals(axes: Axes, t: Floats, values: Floats, symbol: str, title: str) -> None:

@@ -23,7 +23,7 @@ from qpilot._lqr.runs import prepare
 from qpilot._lqr.timing import Timing
 from qpilot._types import Floats
 
-_FIRM = 1e-4
+_FIRM = 1e-3
 _DIVERGED = 1e6  # rows this many times the usual size would drown all others
 
 
@@ -97,7 +97,7 @@ def _best_design(
         if quick is None:
             raise
         return quick
-    if quick and (learner.curved or account["rows"] > 1.5 * len(log)):
+    if quick and (nonlinear or account["rows"] > 1.5 * len(log)):
         return min(quick, careful, key=lambda result: (bool(result.cause), result.excess_cost))
     return careful
 

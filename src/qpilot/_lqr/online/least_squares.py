@@ -156,9 +156,10 @@ class LeastSquares:
     def _overturns(self, proposal: Proposal) -> bool:
         """Whether a trusted law is now clearly wrong. On a nonlinear plant, rivals also win by a hair."""
         K, holding = proposal.policy.K, self.settings.u0 + proposal.shift
-        moved = ((K - self.loop.K) ** 2).sum(axis=1) > 0.05**2 * (K**2).sum(axis=1)
+        bound = self.journal.weights[-1].bound
+        moved = ((K - self.loop.K) ** 2).sum(axis=1) > max(0.05**2, 5 * bound) * (K**2).sum(axis=1)
         shifted = np.abs(holding - self.loop.inputs["holding"]) > 0.1 * self.settings.probe
-        return self.journal.weights[-1].bound < planner.CONVINCING and bool((moved | shifted).any())
+        return bound < planner.CONVINCING and bool((moved | shifted).any())
 
     def _adopt(self, proposal: Proposal, time: float) -> None:
         assert self._basis is not None

@@ -3,11 +3,14 @@
 from pathlib import Path
 
 import numpy as np
+import scipy.linalg
 
 import qpilot
 from benchmarks.markdown import table
-from benchmarks.plants import Plant, load_plants, reference_log, sampled_excess
+from benchmarks.plants import Plant, load_plants, reference_log, sampled_excess, sampled_optimum
 from qpilot._adapters.box_env import BoxPlant, make
+from qpilot._lqr.online.plant import ENGINE
+from qpilot._lqr.online.plant import Plant as Simulated
 
 TITLE = "Learning online"
 SEEDS, FALL_SEEDS = 5, 30
@@ -58,6 +61,8 @@ def run(data: Path) -> str:
         [
             "Each agent starts at rest from K = 0, with Q = I, R = I and a probe of 1, at the plant's reference "
             "period. The figures are true excess costs, from SciPy's Riccati solvers.",
+            f"### The two methods\n\nThe gain's relative error, at worst over {SEEDS} seeds, at 0.01 s.",
+            table(["plant", "method", "plant time (s)", "error"], _methods()),
             f"### No noise\n\nThe worst of {SEEDS} seeds, after 500 steps; and 500 steps after the first "
             "actuator's sign is then reversed.",
             table(
@@ -98,6 +103,29 @@ _NOISY = (
     "missile",
     "ship_heading",
 )
+
+
+def _methods():
+    P = scipy.linalg.solve_continuous_are(ENGINE.A, ENGINE.B, ENGINE.Q, ENGINE.R)
+    gains = [qpilot.run_online("engine", duration=0.5, rng=seed).K for seed in range(SEEDS)]
+    yield "engine", "least-squares, result().K", 0.5, _worst_error(gains, ENGINE.B.T @ P)
+
+    scalar = Plant("dx/dt = -x + u", -np.eye(1), np.eye(1))
+    settings = {
+        "method": "gradient",
+        "reading": "greedy",
+        "probe": 5,
+        "probe_kind": "white",
+        "duration": 3000,
+    }
+    plant = Simulated(scalar.A, scalar.B, dt=0.01)
+    gains = [qpilot.run_online(plant, rng=seed, **settings).K_sampled for seed in range(SEEDS)]
+    best = sampled_optimum(*scalar.sampled(0.05))[0]
+    yield scalar.name, "gradient, greedy, white probe of 5", 3000, _worst_error(gains, best)
+
+
+def _worst_error(gains, best):
+    return max(np.linalg.norm(K - best) / np.linalg.norm(best) for K in gains)
 
 
 def _clean(plant):

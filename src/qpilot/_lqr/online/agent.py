@@ -48,6 +48,9 @@ class OnlineLQR:
         reading, critic_rate, actor_rate, interval: for "gradient", its reading, α_c, α_a and T in seconds.
     """
 
+    _follows: bool  # whether the learner may join the next sample to the last
+    _frozen: bool
+
     def __init__(
         self,
         Q: ArrayLike,
@@ -213,8 +216,7 @@ class OnlineLQR:
             settings.n,
             self._loop.status["tick"],
         )
-        self._follows: bool = False
-        self._frozen: bool = False
+        self._follows = self._frozen = False
         self._command = entry_point(loop.command, self._loop)
         self._learn = entry_point(self._learner.kernel, self._learner.arrays, self._x, self._u, False)
         fill(self._loop.probe, 0, settings)
@@ -223,6 +225,9 @@ class OnlineLQR:
         self._follows = bool(news & FOLLOWS or self.settings.laws)  # The paper's laws never rest.
         if news & loop.PROBE_SPENT and not self._frozen:
             fill(self._loop.probe, int(self._ticks[0]), self.settings)
+        last = self._journal.weights[-1]
+        if news & loop.FELL_BACK and not self.settings.laws and (last.K != self._loop.K).any():
+            self._journal.record(last._replace(time=self.time, K=self._loop.K.copy()))  # K0 was given up
         for bit, kind in _EVENTS.items():
             if news & bit:
                 self._journal.note(self.time - self.settings.dt, kind)

@@ -9,7 +9,7 @@ from qpilot._jit import Function
 
 # These kernels allocate nothing, so they can do without Numba's reference counts, which slow a tick.
 _OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-_NO_WRAPPERS = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_HELPER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
 _ENTRY_POINTS: dict[object, Callable[..., int]] = {}
 
 
@@ -23,7 +23,7 @@ def kernel(function: Function) -> Function:
 
 def helper(function: Function) -> Function:
     """A function that only kernels of the same file call."""
-    return cast(Function, numba.njit(**_OPTIONS | _NO_WRAPPERS)(function))
+    return cast(Function, numba.njit(**_HELPER_OPTIONS)(function))
 
 
 def entry_point(compiled: Any, *arguments: object) -> Callable[..., int]:

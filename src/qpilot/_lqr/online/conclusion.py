@@ -51,7 +51,8 @@ def conclude(
         result.fit, x_op=settings.setpoint, u_op=loop.inputs["holding"].copy(), notes=result.notes + notes
     )
     inherited: dict[str, Any] = {field.name: getattr(result, field.name) for field in fields(result)}
-    return OnlineResult(**inherited | {"fit": fit, "history": run.history}, run=run)
+    inherited.update(fit=fit, history=run.history)
+    return OnlineResult(**inherited, run=run)
 
 
 def _run(settings: OnlineSettings, loop: Loop, journal: Journal, log: Floats) -> Run:

@@ -1,6 +1,5 @@
 """The default learner: it keeps the memory, plans between ticks, and hands gains to the loop."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -29,8 +28,10 @@ class LeastSquares:
         self._done = 0  # slices of the plan
         self._status = self.arrays.status[0]
         self._white = self.white(planner.DRAWS)
-        self.plausible_laws(self._white)  # so that nothing is compiled or loaded in a tick
-        _rehearse_a_plan()
+
+        # Call each kernel once, so that none is compiled or loaded in a tick.
+        self.plausible_laws(self._white)
+        planner.sum_in_place(np.zeros((1, 1, 1)), np.zeros((1, 1, 1)), np.zeros((2, 1, 1)))
 
     def white(self, draws: int) -> Floats:
         """Standard normal numbers for `plausible_laws`, after zeros that stand for the fit itself."""
@@ -182,9 +183,3 @@ class LeastSquares:
         wait = age * (3 if bound < EXACT / 100 else 0.5 if bound < planner.CONVINCING else 0.3)
         wait = min(wait, status["trial"] + 1 if testing else _LONGEST_WAIT)
         status["due"], status["eager"] = self._rows + max(int(wait), 1), not exact
-
-
-@cache
-def _rehearse_a_plan() -> None:
-    planner.sum_in_place(np.zeros((1, 1, 1)), np.zeros((1, 1, 1)), np.zeros((2, 1, 1)))
-    np.linalg.eigvals(np.linalg.inv(np.eye(2)))

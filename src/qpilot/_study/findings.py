@@ -47,19 +47,23 @@ class Findings:
         self.first_failure = ""
         self.shown: list[Finding] = []
         first_values: dict[str, float | None] = {}
-        varying, numeric = set(), set()
+        varying, numeric, reported = set(), set(), Counter[str]()
         for setting in range(plan.settings):
             for _, outcome in journal.outcomes(setting):
                 self.counts["never_converged"] += bool(never_converged(outcome))
                 self.counts[outcome.status] += 1
                 if outcome.status == "failed":
                     self.first_failure = self.first_failure or outcome.cause
+                reported.update(outcome.figures.keys())
                 for name, value in outcome.figures.items():
                     if first_values.setdefault(name, value) != value:
                         varying.add(name)
                     if value is not None:
                         numeric.add(name)
-        self.figures = list(first_values)
+        # A name that is null in some runs and absent from others is a matrix, such as K.
+        self.figures = [
+            name for name in reported if name in numeric or reported[name] == max(reported.values())
+        ]
         self.unknown_measures = [name for name in plan.measures if name not in first_values]
         asked = [name for name in plan.measures if name in first_values]
         self.measures = asked or [name for name in self.figures if name in (varying or numeric)]

@@ -274,7 +274,7 @@ def _leak(table: Table) -> Any:
 
     So its step back to a state that was met earlier is discounted after all, by a little that fades.
     """
-    return 1 - 1 / np.sqrt(table.run[0].steps + 100) if table.rules[0].discount.end == 1 else 1.0
+    return 1 / np.sqrt(table.run[0].steps + 100) if table.rules[0].discount.end == 1 else 0.0
 
 
 @inline
@@ -287,15 +287,17 @@ def _replay(table: Table, aids: Aids, s: Index, arrived: bool) -> None:
     run, note = table.run[0], aids.notes[s]
     hope = run.highest + max(run.highest - run.lowest, 1e-100)
     top = allowed_top = -np.inf
+    leak = _leak(table)
     for a in range(table.Q.shape[1]):
         pair, visits = aids.pairs[s, a], table.visits[s, a]
         ahead = hoped_ahead = 0.0
-        leak = _leak(table) if pair.rewards == 0 else 1.0
         place = pair.latest
         while place:
             memory = aids.memory[place]
             known = aids.notes[memory.state]
-            weight = memory.count * (leak if known.met <= note.met else 1.0)
+            weight = memory.count
+            if leak and pair.rewards == 0 and known.met <= note.met:
+                weight *= 1 - leak
             ahead += weight * known.value
             hoped_ahead += weight * (table.ranks[memory.state].top if known.met else hope)
             place = memory.earlier

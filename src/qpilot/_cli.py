@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import io
 import json
 import math
 import os
@@ -34,6 +35,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
     words = _attach_negative_values(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in words
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # users' names, on a terminal that lacks their letters
     try:
         return _run(words, as_json)
     except InputError as error:
@@ -41,6 +46,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if as_json:
             _print_json({"status": "error", "cause": str(error)})
         return BAD_INPUT
+    except BrokenPipeError:  # the reader has gone, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return DONE
     except KeyboardInterrupt:
         print("qpilot: interrupted", file=sys.stderr)
         return INTERRUPTED
@@ -51,7 +59,6 @@ def _run(words: list[str], as_json: bool) -> int:
     job = values.pop("job")
     del values["json"]
     options = job.Options(**values)
-    files = (options.out, options.report) if isinstance(options, LearningOptions) else (None, None)
     _check_destinations(options)
 
     try:
@@ -61,32 +68,39 @@ def _run(words: list[str], as_json: bool) -> int:
         cause = str(refusal)
         outcome = dataclasses.replace(refusal.result or Result(), cause=cause)
 
-    saved, report = files
-    if saved:
-        outcome.save(saved)
-    if report:
-        outcome.report(report)
+    if isinstance(options, LearningOptions):
+        if options.out:
+            outcome.save(options.out)
+        if options.report:
+            outcome.report(options.report)
     if as_json:
         verdict = {"status": "doubtful", "cause": cause} if cause else {"status": "ok"}
         _print_json(verdict | outcome.summary())
     else:
-        print(outcome)
+        print(outcome, flush=True)
     if cause:
         print(f"qpilot: {cause}", file=sys.stderr)
     return INTERRUPTED if getattr(outcome, "interrupted", False) else NOT_LEARNED if cause else DONE
 
 
 def _check_destinations(options: Any) -> None:
-    """Before any work is done, refuse a destination that is a folder, or that would destroy an input."""
-    sources = [value for name, value in vars(options).items() if name not in ("out", "report")]
-    names = [item for value in sources for item in (value if isinstance(value, list) else [value])]
-    taken = {os.path.realpath(name) for name in names if isinstance(name, str | Path)}
-    for path in filter(None, (getattr(options, "out", None), getattr(options, "report", None))):
-        if path.is_dir() and isinstance(options, LearningOptions):
+    """Before any work is done, refuse a file that cannot be written, or that would destroy an input."""
+    written = {field.name for field in dataclasses.fields(options) if field.metadata.get("writes")}
+    read = [value for name, value in vars(options).items() if name not in written | {"resume"}]
+    names = [item for value in read for item in (value if isinstance(value, list) else [value])]
+    taken = {
+        os.path.realpath(name) for name in names if isinstance(name, str | Path) and os.path.lexists(name)
+    }
+    for path in filter(None, (getattr(options, name) for name in written)):
+        target = Path(os.path.realpath(path))
+        folder = next(parent for parent in (*target.parents, target) if os.path.lexists(parent))
+        if os.path.lexists(target) and target.is_dir():
             raise InputError(f"Cannot write {path}: it is a folder. Give a file name.")
-        if os.path.realpath(path) in taken:
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise InputError(f"Cannot write {path}: {folder} is not a writable folder.")
+        if str(target) in taken:
             raise InputError(f"{path} is named twice, and would be overwritten. Give another file name.")
-        taken.add(os.path.realpath(path))
+        taken.add(str(target))
 
 
 class _Parser(argparse.ArgumentParser):
@@ -153,7 +167,7 @@ def _attach_negative_values(words: Sequence[str]) -> list[str]:
 
 
 def _print_json(figures: dict[str, Any]) -> None:
-    print(json.dumps(_plain(figures), allow_nan=False))
+    print(json.dumps(_plain(figures), allow_nan=False), flush=True)
 
 
 def _plain(value: Any) -> Any:

@@ -13,14 +13,18 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
 
-def kernel(function: Function) -> Function:
+def kernel(function: Function, **options: Any) -> Function:
     """Compile on first call, release the GIL, and keep the machine code on disk."""
     try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
+        return _compiled(function, cache=True, **options)
     except RuntimeError:  # no folder is writable, so there can be no cache
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+        return _compiled(function, **options)
 
 
-def inline(function: Function) -> Function:
+def inline(function: Function, **options: Any) -> Function:
     """Compile a helper into each kernel that calls it."""
-    return cast(Function, numba.njit(forceinline=True, **_OPTIONS)(function))
+    return _compiled(function, **{"forceinline": True} | options)
+
+
+def _compiled(function: Function, **options: Any) -> Function:
+    return cast(Function, numba.njit(**_OPTIONS | options)(function))

@@ -188,6 +188,26 @@ def test_correlated_and_drifting_disturbances_widen_the_bound_enough():
     assert sum(held) >= 5
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_step_test_does_not_claim_to_know_a_mode_that_it_never_moved(seed):
+    plant, step = random_plant(np.random.default_rng(2), 3, 1), np.arange(2000)[:, None] > 200.0
+    noise = 0.01 * np.random.default_rng(seed).standard_normal((2000, 3))
+    x, u = simulate(*plant.sampled()[:2], np.zeros((1, 3)), 1.0 * step, 0.0 * step, noise)
+    result = qpilot.learn_lqr(plant.dt, x, u, 1, 1, max_excess=np.inf)
+    assert plant.excess(result.K) < result.excess_cost
+
+
+@pytest.mark.parametrize("noise", [0, 0.01])
+def test_a_plant_that_ran_away_is_learned_from_the_rows_before(noise):
+    plant, rng = random_plant(np.random.default_rng(1), 3, 1, growth=0.5), np.random.default_rng(0)
+    probe = rng.standard_normal((600, 1))
+    x, u = simulate(
+        *plant.sampled()[:2], np.zeros((1, 3)), probe, 0 * probe, noise * rng.standard_normal((600, 3))
+    )
+    assert np.abs(x).max() > 1e50
+    assert plant.excess(qpilot.learn_lqr(plant.dt, x, u, 1, 1).K) < 1e-12 + noise
+
+
 def test_a_long_log_gains_from_every_row():
     t, x, u = log(rows=45_000)
     short, long = (qpilot.learn_lqr(t[:rows], x[:rows], u[:rows], 1, 1) for rows in (3000, 45_000))

@@ -69,6 +69,11 @@ def swinging():
     return x[:-1] + 0.01 * np.random.default_rng(0).standard_normal((600, 2)), U[:, 0]
 
 
+def feedback_before_the_sensors():
+    x, u = run(PLANT, 0 * U, PLANT.B.T, disturbance=1, noise=0)
+    return x + 0.02 * x.std(axis=0) * np.random.default_rng(1).standard_normal(x.shape), u
+
+
 def drowned():
     x, u = run(random_plant(np.random.default_rng(1), 3, 2, growth=-0.02), 0.02 * U, disturbance=1, noise=1)
     return x, u
@@ -88,6 +93,8 @@ def drowned():
         (lambda: unreachable(0.01), "cannot be stabilised"),
         (position_only, "hidden states.*--outputs"),
         (swinging, "far from linear.*x2"),
+        (feedback_before_the_sensors, "feedback with no probe"),
+        (lambda: (np.random.default_rng(0).standard_normal(X.shape), U), "any effect of u1, u2"),
         (drowned, "too much noise"),
     ],
 )

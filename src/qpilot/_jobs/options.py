@@ -14,9 +14,9 @@ from typing import Any, Literal, Union, get_args, get_origin
 from qpilot._errors import InputError
 
 
-def option(help: str, default: Any = None, *, metavar: str | None = None) -> Any:
-    """A `--flag`. Pass `dataclasses.MISSING` as the default to require it."""
-    return dataclasses.field(default=default, metadata={"help": help, "metavar": metavar})
+def option(help: str, default: Any = None, *, metavar: str | None = None, writes: bool = False) -> Any:
+    """A `--flag`. Pass `dataclasses.MISSING` as the default to require it. `writes` marks a file to be written."""
+    return dataclasses.field(default=default, metadata={"help": help, "metavar": metavar, "writes": writes})
 
 
 def argument(help: str, metavar: str, default: Any = MISSING) -> Any:
@@ -29,8 +29,8 @@ class LearningOptions:
     """What every learning command takes. The command line writes `out` and `report`."""
 
     seed: int = option("seed of the random numbers", 0, metavar="N")
-    out: Path | None = option("save the result here, for qpilot.load", metavar="FILE")
-    report: Path | None = option("write a report here", metavar="FILE.html")
+    out: Path | None = option("save the result here, for qpilot.load", metavar="FILE", writes=True)
+    report: Path | None = option("write a report here", metavar="FILE.html", writes=True)
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ class Options:
     dt: float = option("the sample period in seconds", MISSING, metavar="S")
     duration: float = option("the experiment's length in seconds", MISSING, metavar="S")
     from_: Path | None = option("an earlier result: aim at what its gain is least sure of", metavar="RESULT")
-    out: Path = option("write the signal here", MISSING, metavar="FILE.csv")
+    out: Path = option("write the signal here", MISSING, metavar="FILE.csv", writes=True)
     seed: int = option("seed of the random numbers", 0, metavar="N")
 
 

@@ -83,7 +83,7 @@ def fit_runs(runs: Runs, rng: np.random.Generator) -> Fit:
         or excitation.input_weakness()
         or excitation.unreachable_mode(learned.steps[:, :size], errors)
         or learned.weakness,
-        flaw=learned.flaw,
+        flaw=(learned.noise and excitation.no_probe(learned.noise[0])) or learned.flaw,
         caution=learned.caution,
         notes=learned.notes + actuation.describe(learned.timing, runs),
         excerpt=forecast.excerpt(runs, learned.timing, learned.steps_before_tail),

@@ -55,7 +55,11 @@ def resting_at(belief: Belief, point: Floats) -> Belief | None:
     """The belief if the plant rests at `point` = [x; u; 1], or None where the data say that it does not."""
     n = len(belief.mean)
     resting, chi_square = belief.given(np.kron(np.eye(n), point).astype(float), np.zeros(n))
-    return resting if chi_square < n + 4 * np.sqrt(2 * n) else None
+    return resting if is_chance(chi_square, n) else None
+
+
+def is_chance(chi_square: float, freedom: int) -> bool:
+    return bool(chi_square < freedom + 4 * np.sqrt(2 * freedom))
 
 
 def with_twin(belief: Belief) -> Belief:

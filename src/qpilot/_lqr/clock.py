@@ -33,6 +33,7 @@ class Clock:
     intervals: Floats
     rows: slice | Ints  # those that have a time of their own
     skipped: int = 0
+    runaway: int = 0  # rows cut from the end
 
     @property
     def periods(self) -> Ints:
@@ -142,4 +143,6 @@ def describe(clocks: list[Clock], dt: float) -> tuple[str, ...]:
         notes.append(f"Long gaps, after which the run starts afresh: {gaps:,}.")
     if skipped := sum(clock.skipped for clock in clocks):
         notes.append(f"Rows with a missing or repeated time were skipped: {skipped:,}.")
+    if runaway := sum(clock.runaway for clock in clocks):
+        notes.append(f"The plant ran away, so the last {runaway:,} rows were left out.")
     return tuple(notes)

@@ -51,6 +51,9 @@ class Excitation:
             table = table[complete]
         return cls(fold(np.zeros((table.shape[1],) * 2), table) / np.sqrt(len(table)), runs)
 
+    def no_probe(self, sensor_variances: Floats) -> str | None:
+        return self.input_weakness(_NONE, sensor_variances)
+
     def require_independence(self) -> None:
         """Refuse runs in which some mix of the columns never moves."""
         if cause := self.input_weakness(_NONE):
@@ -63,8 +66,11 @@ class Excitation:
                 "plant from other starting points."
             )
 
-    def input_weakness(self, least: float = _LITTLE) -> str | None:
-        """Names an input that has less than this share of movement of its own, if there is one."""
+    def input_weakness(self, least: float = _LITTLE, sensor_variances: Floats | float = 0.0) -> str | None:
+        """Names an input that has less than this share of movement of its own, if there is one.
+
+        What the sensors' noise keeps the states from explaining is not the input's own.
+        """
         n, columns = self.runs.x.shape[1], np.arange(len(self.factor))
         nearly = "" if least == _NONE else "almost "
         for first in (n, 0):  # against the other inputs, and then against the states too
@@ -72,7 +78,8 @@ class Excitation:
                 others = np.delete(columns, i)[first:]
                 weights = np.zeros(len(columns))
                 weights[others] = np.linalg.lstsq(self.factor[:, others], self.factor[:, i], rcond=1e-9)[0]
-                if np.linalg.norm(self.factor[:, i] - self.factor @ weights) >= least:
+                own = np.sum((self.factor[:, i] - self.factor @ weights) ** 2)
+                if own >= least**2 + 1.3 * np.sum(weights[:n] ** 2 * sensor_variances):
                     continue
                 name, sources = self.runs.names[i], main_names(self.runs, weights[:-1])
                 if first:
@@ -81,7 +88,7 @@ class Excitation:
                         f"be told apart. Vary each on its own: {_PROBE}"
                     )
                 return (
-                    f"The input {name} follows from {sources}, as under feedback with {nearly}no probe, so its "
+                    f"The input {name} follows from {sources}, as under feedback with {nearly}no probe or a lone sine, so its "
                     f"effect cannot be told from the plant's own motion. Add a signal that excites it: {_PROBE}"
                 )
         return None
@@ -122,6 +129,13 @@ def far_from_linear(name: str) -> str:
     return (
         f"The plant is far from linear over this log: no linear law explains how {name} moves. "
         "Log smaller movements about one operating point."
+    )
+
+
+def no_effect(names: tuple[str, ...]) -> str:
+    return (
+        f"There is too much noise to see any effect of {', '.join(names)}. Check that these are the plant's "
+        "inputs, and log for longer or with a larger probe."
     )
 
 

@@ -1,5 +1,6 @@
 """Noisy logs: the most likely plant, found together with the inputs' timing, the spikes and any curvature."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,8 +14,10 @@ from qpilot._lqr.timing import Timing
 from qpilot._types import Floats
 
 _SEARCHED_ROWS = 6000
-_SPIKE_ROUNDS, _TIMING_ROUNDS = 6, 10
-_SMALL_PLANT = 400  # unknowns; a lag is then looked for even with no sign of one
+_SPIKE_ROUNDS, _TIMING_ROUNDS = 6, 12
+_SMALL_PLANT = (
+    120  # unknowns; a lag or delay is then tried with no sign of one, since a weak mode can mimic it
+)
 # The gain in log-likelihood that a finding must bring. A lag only widens the bound, so it needs less.
 _CONVINCING, _SUGGESTIVE = 7.0, 2.5
 
@@ -51,6 +54,7 @@ def identify(runs: Runs, hint: Timing, tangent_at: Floats) -> Identified:
         at_first = misfit.measure(sample, estimate.parameters)
         timing, estimate = _best_timing(sample, timing, estimate, at_first.late_inputs)
 
+    estimate = _blaming_sensors(_arriving(sample, timing), estimate)
     felt = actuation.felt(runs, timing.lag_times(0), slopes=True)
     if felt.u.shape[1] > m or len(sample) < len(runs):
         estimate = likelihood.resume(felt, estimate)
@@ -100,6 +104,22 @@ def _fit(runs: Runs, timing: Timing, rival: float = np.inf) -> Estimate:
     )
 
 
+def _blaming_sensors(runs: Runs, estimate: Estimate) -> Estimate:
+    """The fit that puts the noise in the sensors, unless the data clearly prefer this one.
+
+    In a direction that never moves, white sensor noise is the same as a disturbance of a mode with F = 0.
+    A fit that takes the second view is sure of a mode of which it has seen nothing.
+    """
+    n, old = runs.x.shape[1], estimate.parameters
+    at_inputs, at_states, sensor = np.split(old.variances, [-2 * n, -n])
+    if (at_states < 0.003 * sensor).all():
+        return estimate
+    start = replace(old, variances=np.concatenate([at_inputs, 1e-4 * at_states, sensor + at_states]))
+    tolerable = estimate.survey.loss + _SUGGESTIVE + n
+    other = likelihood.refine(runs, start, estimate.prior, rival=tolerable)
+    return other if other.survey.loss < tolerable else estimate
+
+
 def _steady(runs: Runs) -> Runs:
     """The same runs, with each one's rows evenly spaced."""
     run = np.cumsum(runs.first) - 1
@@ -133,21 +153,18 @@ def _without_spikes(runs: Runs, timing: Timing, estimate: Estimate) -> Runs:
 def _best_timing(runs: Runs, hint: Timing, prompt: Estimate, late: list[int]) -> tuple[Timing, Estimate]:
     """Fit a few timings afresh, since a wrong one bends the plant to suit it. Then polish the best."""
     m = runs.u.shape[1]
-    starts = [(0, 1.0)] * (prompt.parameters.steps.size <= _SMALL_PLANT) + [
-        (1, 0.0),
-        (3, 0.0),
-        (0, 5.0),
-    ] * bool(late)
+    starts = [(0, 0.5), (1, 0.0)] if late or prompt.parameters.steps.size <= _SMALL_PLANT else []
+    starts += [(3, 0.0), (0, 4.0)] if late else []
     fits = {Timing.prompt(m): prompt}
     for timing in (hint, *(Timing((delay,) * m, (lag,) * m) for delay, lag in starts)):
         if timing not in fits:
-            fits[timing] = _fit(runs, timing, min(fit.survey.loss for fit in fits.values()))
+            fits[timing] = _fit(runs, timing, min(fit.marginal_loss for fit in fits.values()))
 
     def standing(timing: Timing) -> float:
         # Under feedback the next input betrays the next measurement, and a "smooth" fit reverses G to use it.
         effects = (fit.parameters.steps[:, -m - 1 : -1].ravel() for fit in (prompt, fits[timing]))
         return (
-            np.inf if timing.smooth and np.vdot(*effects) < 0 else fits[timing].survey.loss + _price(timing)
+            np.inf if timing.smooth and np.vdot(*effects) < 0 else fits[timing].marginal_loss + _price(timing)
         )
 
     for _ in range(_TIMING_ROUNDS):
@@ -158,13 +175,28 @@ def _best_timing(runs: Runs, hint: Timing, prompt: Estimate, late: list[int]) ->
             other for other in actuation.alternatives(timing, suspects, actuation.nearby) if other not in fits
         ]
         losses = _foreseen(runs, estimate, [timing, *others])
-        if losses.min() > losses[0] - max(estimate.dispersion, 1):
+        promising = (
+            [others[losses.argmin() - 1]] if losses.min() < losses[0] - max(estimate.dispersion, 1) else []
+        )
+        # One Newton step cannot foresee how the noises would change with a lag, so two are tried in any case.
+        untried = [
+            other for other in (*promising, *map(timing.lag_times, (0.6, 1.6))) if not _among(other, fits)
+        ]
+        if not untried:
             break
-        other = others[losses.argmin() - 1]
+        other = untried[0]
         start = replace(estimate.parameters, lag=np.array(other.lag))
-        fits[other] = likelihood.refine(_arriving(runs, other), start, estimate.prior)
+        fits[other] = likelihood.refine(_arriving(runs, other), start, estimate.prior, estimate.survey.loss)
     timing = min(fits, key=standing)
     return timing, fits[timing]
+
+
+def _among(timing: Timing, tried: Iterable[Timing]) -> bool:
+    return any(
+        (timing.delay, timing.smooth) == (other.delay, other.smooth)
+        and np.allclose(timing.lag, other.lag, rtol=0.05)
+        for other in tried
+    )
 
 
 def _foreseen(runs: Runs, estimate: Estimate, timings: list[Timing]) -> Floats:

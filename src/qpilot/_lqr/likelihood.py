@@ -4,6 +4,7 @@ The runs must be standardised. The sizes of the noises are fitted together with 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy.linalg
@@ -34,7 +35,8 @@ class Prior:
         column = np.broadcast_to(np.arange(steps.shape[1]), steps.shape)
         squares = (steps - centre) ** 2 + variance
         for group in (diagonal, ~diagonal & (column < n), (column >= n) & (column < steps.shape[1] - 1)):
-            precision[group] = (group.sum() + 1) / (squares[group].sum() + 0.01)
+            count = max(group.sum(), 1)  # a few entries say little of the rest, so their prior stays wide
+            precision[group] = (count + 1) / (squares[group].sum() + 0.6 / count**2 + 0.005)
         return cls(centre, precision)
 
     def penalty(self, steps: Floats) -> float:
@@ -56,6 +58,12 @@ class Estimate:
     @property
     def parameters(self) -> Parameters:
         return self.survey.parameters
+
+    @cached_property
+    def marginal_loss(self) -> float:
+        """The loss averaged over the prior (Laplace's rule), which a contorted plant cannot win."""
+        occam = np.log(np.diag(self.curvature_factor())).sum() - np.log(self.prior.precision).sum() / 2
+        return self.survey.loss + self.prior.penalty(self.parameters.steps) + float(occam)
 
     def curvature_factor(self, temperature: float = 1.0) -> Floats:
         """With the data counted `temperature` times less than at face value."""
@@ -98,7 +106,7 @@ def refine(runs: Runs, start: Parameters, prior: Prior | None = None, rival: flo
         here, gain = stride.take(runs, here, fisher, prior)
         plant_is_settled = promise < 0.05 * size  # well inside its own uncertainty, which is size / 2
         finished = gain < 0.1 + 1e-4 * len(runs) * plant_is_settled or (
-            done > 4 and here.loss - 10 * gain > rival
+            done > 7 and here.loss - 20 * gain > rival
         )
         if size < _MANY_PARAMETERS or done % 3 == 0 or finished:
             fisher, slopes = information(runs, here.parameters)

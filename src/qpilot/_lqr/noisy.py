@@ -52,8 +52,8 @@ def learn(runs: Runs, hint: Timing, origin: Floats | None, rng: np.random.Genera
         notes=found.runs.notes + _notes(found),
         weakness=_noise(found),
         omission=_what_is_left_out(found),
-        flaw=_flaw(found),
-        caution=_caution(estimate, dense, believed),
+        flaw=_flaw(found) or (None if _shows_an_effect(dense) else diagnosis.no_effect(runs.u_names)),
+        caution=_caution(estimate, dense, believed, len(runs)),
         noise=(estimate.parameters.sensor, estimate.parameters.disturbance[:n, :n]),
     )
 
@@ -66,23 +66,28 @@ def _still_fits(steps: Floats, found: Identified) -> bool:
     return loss - estimate.survey.loss < 5 * steps.size * found.temperature
 
 
-def _caution(estimate: Estimate, dense: Belief, believed: Belief) -> float:
+def _caution(estimate: Estimate, dense: Belief, believed: Belief, rows: int) -> float:
     """A factor on the bound, set by simulation. Where the prior decides much, and no pattern of zeros backs it
-    up, the likelihood is a curved valley that a Gaussian understates.
+    up, the likelihood is a curved valley that a Gaussian understates. With few rows the noise itself is unsure.
     """
     variances = (likelihood.covariance_root(estimate.curvature_factor()) ** 2).sum(axis=1)
     left_to_prior = np.mean(variances * estimate.prior.precision.ravel())
     not_sharpened = np.mean(believed.deviations > 0.8 * dense.deviations)
-    return float(min(1 + 30 * left_to_prior * not_sharpened**2, 3))
+    return float(min(1 + 30 * left_to_prior * not_sharpened**2, 3)) * (1 + 5 * dense.mean.shape[1] / rows)
 
 
 def _has_unseen_growth(steps: Floats, found: Identified) -> Bools:
-    """Which plants the log rules out: those with a growing mode in a direction that never rose above the noise."""
-    n, x = steps.shape[1], found.runs.busiest(4000).interpolated()
+    """Which of these plants have more growing modes than the fit has, where no disturbance could hide them.
+
+    Such a mode would have shown in the log, but the Gaussian does not know that.
+    """
+    n, parameters = steps.shape[1], found.estimate.parameters
+    noticeable = 5 / len(found.runs)  # growth a row
+    lasting = np.abs(np.linalg.eigvals(np.eye(n) + parameters.steps[:, :n])) > 1 - noticeable
     poles, left = np.linalg.eig(np.eye(n) + steps[..., :n].mT)
-    movement = (left.conj() * (x.T @ x / len(x) @ left)).real.sum(axis=1)
-    noise = found.estimate.parameters.sensor @ np.abs(left) ** 2
-    ruled_out: Bools = ((np.abs(poles) > 1 + 5 / len(x)) & (movement < 16 * noise)).any(axis=1)
+    driven = (left.conj() * (parameters.disturbance[:n, :n] @ left)).real.sum(axis=1)
+    hidden = np.sqrt(np.abs(driven) / (parameters.sensor @ np.abs(left) ** 2))
+    ruled_out: Bools = (np.abs(poles) - 1 > np.maximum(noticeable, hidden / 10)).sum(axis=1) > lasting.sum()
     return ruled_out
 
 
@@ -97,6 +102,13 @@ def _without_tail(found: Identified) -> Floats | None:
         return None
     slope = passes.survey(tail, estimate.parameters).slope
     return (estimate.parameters.steps - likelihood.newton_step(factor, slope))[:, runs.plant_columns]
+
+
+def _shows_an_effect(believed: Belief) -> bool:
+    """Whether G stands well clear of zero."""
+    n, width = believed.mean.shape
+    entries = np.eye(n * width).reshape(n, width, -1)[:, n:-1].reshape(-1, n * width)
+    return not belief.is_chance(believed.given(entries, np.zeros(len(entries)))[1], 3 * len(entries))
 
 
 def _flaw(found: Identified) -> str | None:

@@ -180,11 +180,28 @@ def _checked(
         for column_name, column in zip(names, table.T, strict=True):
             if np.isnan(column).all():
                 raise InputError(f"{column_name} holds no numbers: every cell is empty or NaN.")
-            if (huge := np.abs(column) > 1e100).any():
+            if (huge := np.abs(column) > 1e150).any():
                 row = huge.argmax()
                 raise InputError(f"{column_name} is {column[row]} in row {row + 1}; it must be finite.")
     run_clock = clock.read(t, len(x))
-    return run_clock, x[run_clock.rows], u[run_clock.rows]
+    x, u = x[run_clock.rows], u[run_clock.rows]
+    end = _before_runaway(x, 3 * (x.shape[1] + u.shape[1]) + 12)
+    return (
+        replace(run_clock, intervals=run_clock.intervals[: end - 1], runaway=len(x) - end),
+        x[:end],
+        u[:end],
+    )
+
+
+def _before_runaway(x: Floats, fewest: int) -> int:
+    """How many rows to keep. Once a plant has run away, its size drowns every other mode in rounding."""
+    marks = np.linspace(min(fewest, len(x) - 1), len(x) - 1, 5).astype(int)
+    sizes = np.abs(x[marks] - x[0])
+    steadily = (sizes[1:] > 10 * sizes[:-1]).all(axis=0) & (sizes[-1] > 1e6 * sizes[0]) & (sizes[0] > 0)
+    if not steadily.any():
+        return len(x)
+    column = steadily.argmax()
+    return max(int(np.argmax(np.abs(x[:, column] - x[0, column]) > 1e4 * sizes[0, column])), fewest)
 
 
 def _on_one_clock(

@@ -10,7 +10,7 @@ from qpilot._lqr.critic import Problem
 from qpilot._types import Floats
 
 CONFIDENCE = 0.95
-MAX_UNSTABLE_SHARE = 0.01
+MAX_UNSTABLE_SHARE = 0.03
 _FLOOR = 1e-12  # rounding hides anything less
 
 

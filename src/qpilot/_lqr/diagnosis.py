@@ -88,8 +88,9 @@ class Excitation:
                         f"be told apart. Vary each on its own: {_PROBE}"
                     )
                 return (
-                    f"The input {name} follows from {sources}, as under feedback with {nearly}no probe or a lone sine, so its "
-                    f"effect cannot be told from the plant's own motion. Add a signal that excites it: {_PROBE}"
+                    f"The input {name} follows from {sources}, as under feedback with {nearly}no probe "
+                    "or with a lone sine, so its effect cannot be told from the plant's own motion. "
+                    f"Add a signal that excites it: {_PROBE}"
                 )
         return None
 

@@ -63,7 +63,8 @@ def _still_fits(steps: Floats, found: Identified) -> bool:
     estimate, moved = found.estimate, found.estimate.parameters.steps.copy()
     moved[:, found.runs.plant_columns] = steps
     loss = passes.survey(found.runs, replace(estimate.parameters, steps=moved)).loss
-    return loss - estimate.survey.loss < 5 * steps.size * found.temperature
+    expected = 0.4 * steps.size + 2 * steps.size**0.5  # each true zero costs 1/2 on average
+    return bool(loss - estimate.survey.loss < expected * found.temperature)
 
 
 def _caution(estimate: Estimate, dense: Belief, believed: Belief, rows: int) -> float:
@@ -73,7 +74,7 @@ def _caution(estimate: Estimate, dense: Belief, believed: Belief, rows: int) -> 
     variances = (likelihood.covariance_root(estimate.curvature_factor()) ** 2).sum(axis=1)
     left_to_prior = np.mean(variances * estimate.prior.precision.ravel())
     not_sharpened = np.mean(believed.deviations > 0.8 * dense.deviations)
-    return float(min(1 + 30 * left_to_prior * not_sharpened**2, 3)) * (1 + 5 * dense.mean.shape[1] / rows)
+    return float(min(1 + 30 * left_to_prior * not_sharpened**2, 3) * (1 + 5 * dense.mean.shape[1] / rows))
 
 
 def _has_unseen_growth(steps: Floats, found: Identified) -> Bools:

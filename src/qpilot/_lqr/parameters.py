@@ -8,7 +8,7 @@ import numpy as np
 from qpilot._lqr.timing import lag_weights
 from qpilot._types import Floats, Ints
 
-LEAST_VARIANCE = 1e-15
+LEAST_VARIANCE = 1e-13  # with less, rounding spoils the filter's covariance
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,106 @@
+"""Saved files. Those in tests/fixtures were written by a release, and must open in every later one."""
+
+import io
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import qpilot
+from qpilot import _lqr, _tabular
+from qpilot._cli import _plain
+from qpilot._io import saved
+from qpilot._lqr import online, outputs
+from qpilot._tabular import navigation
+
+FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
+EXPECTED = json.loads((FIXTURES / "summaries.json").read_text("utf-8"))
+
+
+def agrees(found, expected):
+    if isinstance(expected, dict):
+        return all(agrees(found[key], value) for key, value in expected.items())
+    if isinstance(expected, list):
+        return len(found) == len(expected) and all(map(agrees, found, expected))
+    return found == (pytest.approx(expected) if isinstance(expected, float) else expected)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_released_result_opens_whole(name, tmp_path):
+    result = qpilot.load(FIXTURES / f"{name}.npz")
+    result.save(tmp_path / "again.npz")
+    for opened in (result, qpilot.load(tmp_path / "again.npz")):
+        assert agrees(_plain(opened.summary()), EXPECTED[name])
+    result.report(tmp_path / "page.html")
+    assert "<h1>" in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_released_gain_takes_new_weights():
+    # The plant is dx/dt = −x + u, so K = √(1 + Q) − 1.
+    assert qpilot.load(FIXTURES / "lqr.npz").retune(8, 1).K.item() == pytest.approx(2)
+
+
+def test_a_released_online_agent_carries_on():
+    agent, x = qpilot.load(FIXTURES / "online-agent.npz"), np.ones(1)
+    agent.reset()
+    for _ in range(200):
+        x = np.exp(-0.1) * x + (1 - np.exp(-0.1)) * agent.step(x)
+    assert agent.result().K.item() == pytest.approx(2**0.5 - 1)
+
+
+def test_a_released_table_agent_carries_on():
+    agent = qpilot.load(FIXTURES / "table-agent.npz")  # it has had one reward of 1, at α = 1/2
+    agent.update(0, 1, 1.0, 1, True)
+    assert agent.Q[0, 1] == 0.75
+
+
+def test_a_released_run_resumes():
+    assert qpilot.learn("FrozenLake-v1", 200_000, resume=FIXTURES / "train.npz").mean_return > 0.7
+
+
+def test_saved_class_names_are_distinct():
+    names = [
+        name for package in (_lqr, online, outputs, _tabular, navigation) for name in package.SAVED_TYPES
+    ]
+    assert len(names) == len(set(names))
+
+
+def test_a_newer_file_asks_for_an_upgrade(tmp_path, monkeypatch):
+    result = qpilot.load(FIXTURES / "lqr.npz")
+    with monkeypatch.context() as patch:
+        patch.setattr(saved, "FORMAT_VERSION", saved.FORMAT_VERSION + 1)
+        result.save(tmp_path / "newer.npz")
+    with pytest.raises(qpilot.InputError, match="Upgrade"):
+        qpilot.load(tmp_path / "newer.npz")
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[: len(b) // 2], lambda b: b[:300] + bytes(200) + b[500:], lambda b: b""]
+)
+def test_a_damaged_file_says_so(tmp_path, damage):
+    (tmp_path / "damaged.npz").write_bytes(damage((FIXTURES / "lqr.npz").read_bytes()))
+    with pytest.raises(qpilot.InputError, match="damaged"):
+        qpilot.load(tmp_path / "damaged.npz")
+
+
+def test_a_file_can_name_only_our_classes(tmp_path):
+    header, array = {"version": 1, "value": {"type": "Popen", "fields": {}}}, io.BytesIO()
+    np.save(array, np.frombuffer(json.dumps(header).encode(), np.uint8))
+    with zipfile.ZipFile(tmp_path / "other.npz", "w") as archive:
+        archive.writestr("header.npy", array.getvalue())
+    with pytest.raises(qpilot.InputError, match="not a file that qpilot saved"):
+        qpilot.load(tmp_path / "other.npz")
+
+
+def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
+    def disk_full(file, **arrays):
+        file.write(b"half")
+        raise OSError(28, "No space left on device")
+
+    (tmp_path / "gain.npz").write_text("old")
+    monkeypatch.setattr(np, "savez_compressed", disk_full)
+    with pytest.raises(qpilot.InputError, match="No space"):
+        qpilot.load(FIXTURES / "lqr.npz").save(tmp_path / "gain.npz")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

@@ -22,9 +22,6 @@ def gain_files(result: Any, controller: Controller, name: str) -> dict[str, byte
     mat = io.BytesIO()
     cells = {key: np.array(value, object) for key, value in names.items()}
     scipy.io.savemat(mat, numbers | cells, oned_as="column")
-    lists = {
-        key: np.where(np.isfinite(value), value.astype(object), None).tolist()
-        for key, value in numbers.items()
-    }  # type: ignore[call-overload]
+    lists = {key: np.ma.masked_invalid(value).tolist() for key, value in numbers.items()}  # infinity is null
     lines = (f"  {json.dumps(key)}: {json.dumps(value)}" for key, value in (names | lists).items())
     return {f"{name}.mat": mat.getvalue(), f"{name}.json": ("{\n" + ",\n".join(lines) + "\n}\n").encode()}

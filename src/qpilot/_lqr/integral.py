@@ -21,7 +21,8 @@ from qpilot._types import Floats
 _RATES = 0.7 ** np.arange(48.0)  # per step
 _SLOWEST, _DOUBLE = len(_RATES) - 1, 2  # rungs
 _POINTLESS = 1e6  # steps of integral time
-# Tracking may add this share to the cost, and input noise of this share of the inputs' spread.
+_SOONEST, _LATEST = 0.4, 10  # the integral time of tracking, over the loop's own response time
+# To be sooner than the latest, it may add this share to the cost, and input noise of this share of the inputs' spread.
 _TRACKING_SHARE, _UNFELT = 0.1, 0.03
 
 
@@ -55,9 +56,8 @@ class Integral:
         unfelt = float(np.diag(loop.cost.R) @ (_UNFELT * loop.u_spread) ** 2)
 
         def is_calm(rung: int) -> bool:
-            return self.time(rung) >= self._holding.time / 2.5 and self._is_cheap(
-                rung, _TRACKING_SHARE, unfelt
-            )
+            pace = self.time(rung) / self._holding.time
+            return pace >= _LATEST or (pace >= _SOONEST and self._is_cheap(rung, _TRACKING_SHARE, unfelt))
 
         def is_safe(rung: int) -> bool:
             keeps_margins = all(

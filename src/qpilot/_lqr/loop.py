@@ -64,8 +64,8 @@ class Feedback:
 
     def stabilises(self, plants: Plant) -> Bools:
         joint, K = self.around(plants)
-        stable: Bools = np.isfinite(joint.cost_matrix(np.eye(len(joint.C) + len(K)), K)).all(axis=(1, 2))
-        return stable
+        P = joint.cost_matrix(np.eye(len(joint.C) + len(K)), K)
+        return np.isfinite(P[:, 0, 0])
 
     def margins(self, plant: Plant, dt: float) -> list[Margins]:
         """At the plant's inputs. The filter goes on hearing the command, whatever becomes of it."""

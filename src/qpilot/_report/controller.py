@@ -67,10 +67,10 @@ def draw_steps(controller: Controller, figure: Figure) -> None:
 def _held_best(controller: Controller) -> Floats:
     """Picks the first output that the inputs can move well."""
     movable = 1 - np.diag(controller.law.holding.miss)
-    return np.eye(len(movable))[int(np.argmax(movable >= movable.max() / 2))]
+    return np.eye(1, len(movable), int(np.argmax(movable >= movable.max() / 2))).ravel()
 
 
-def _response(controller: Controller, setpoint: Floats, load: Floats, steps: float) -> tuple[Floats, ...]:
+def _response(controller: Controller, setpoint: Floats, load: Floats, steps: float) -> tuple[Any, ...]:
     """t, y − y_op and u − u_op on the implied plant, from rest."""
     plant, stride = controller.loop.model, int(steps // _POINTS) + 1
     joint, K = controller.law.tracking.feedback.around(plant)
@@ -79,7 +79,11 @@ def _response(controller: Controller, setpoint: Floats, load: Floats, steps: flo
     jump, states = np.linalg.matrix_power(joint.F - joint.G @ K, stride), [0 * final]
     for _ in range(max(int(steps / stride), 10)):
         states.append(final + jump @ (states[-1] - final))
-    return np.arange(len(states)) * stride * controller.dt, states @ joint.C.T, push - states @ K.T
+    return (
+        np.arange(len(states), dtype=np.float64) * stride * controller.dt,
+        states @ joint.C.T,
+        push - states @ K.T,
+    )
 
 
 def _margin_rows(controller: Controller, mode: str) -> list[list[str]]:

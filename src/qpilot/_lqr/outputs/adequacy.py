@@ -64,13 +64,21 @@ def nonlinearity(trial: Trial) -> Nonlinearity:
     if explained <= 0:
         return Nonlinearity(0.0, 0)
 
-    inputs_alone = replace(predictor, L=0 * predictor.L, bias=0 * predictor.bias)
+    left = np.diag(slope.step(bent).noise) / np.diag(trial.noise)
+    return Nonlinearity(float(explained / max(_input_effect(trial), rows * p)), int(left.argmin()))
+
+
+def feels_inputs(trial: Trial) -> bool:
+    """Whether the inputs foretell more than chance would."""
+    return _input_effect(trial) > 3 * trial.predictor.G.size + 20
+
+
+def _input_effect(trial: Trial) -> float:
+    """The summed squares of the inputs' part in the predictions, in units of the noise."""
+    inputs_alone = replace(trial.predictor, L=0 * trial.predictor.L, bias=0 * trial.predictor.bias)
     silent = [Segment(np.zeros(y.shape), u) for y, u in trial.segments]
     effect = replace(trial, predictor=inputs_alone, segments=silent, firsts=0 * trial.firsts).signals()[1]
-    left = np.diag(slope.step(bent).noise) / np.diag(trial.noise)
-    return Nonlinearity(
-        float(explained / max(np.sum((effect @ trial.whitener.T) ** 2), rows * p)), int(left.argmin())
-    )
+    return float(np.sum((effect @ trial.whitener.T) ** 2))
 
 
 def _new_directions(known: Floats, candidates: Floats) -> Floats:

@@ -6,16 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from qpilot._errors import NotLearned
-from qpilot._lqr import diagnosis
-from qpilot._lqr.outputs.predictor import Predictor, Segment, segments_of
+from qpilot._lqr.outputs.predictor import Predictor, Segment
 from qpilot._lqr.outputs.refine import Trial
-from qpilot._lqr.runs import Runs
-from qpilot._lqr.windows import Regression
+from qpilot._lqr.windows import Regression, fold
 from qpilot._types import Floats
 
 MAX_HISTORY = 100
-_NO_PROBE = 1e-5
 _MAX_REGRESSORS = 240
 _ROWS_PER_REGRESSOR = 8
 
@@ -25,22 +21,10 @@ def longest_history(segments: Sequence[Segment]) -> int:
     signals = segments[0].y.shape[1] + segments[0].u.shape[1]
     lengths = np.array([len(segment.y) for segment in segments])
     for length in range(min(MAX_HISTORY, max(_MAX_REGRESSORS // signals, 6)), 0, -1):
-        if np.maximum(lengths - length, 0).sum() >= max(
-            _ROWS_PER_REGRESSOR * length * signals, lengths.sum() / 2
-        ):
+        usable = np.maximum(lengths - length, 0).sum()
+        if usable >= max(_ROWS_PER_REGRESSOR * length * signals, lengths.sum() / 2):
             return length
     return 0
-
-
-def require_probe(runs: Runs) -> str | None:
-    """Refuse runs whose inputs have no movement of their own. Otherwise, name one that has little."""
-    excitation = diagnosis.Excitation.of(runs)
-    if cause := excitation.input_weakness(_NO_PROBE):
-        raise NotLearned(cause)
-    segments = segments_of(runs, (0,) * len(runs.u_names))
-    if longest_history(segments) < 2:
-        raise NotLearned("Too few rows follow one another without a gap. Log longer runs, on a steady clock.")
-    return excitation.input_weakness()
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,35 +36,36 @@ class HistoryFit:
     segments: Sequence[Segment]  # with no missing values
 
     @classmethod
-    def of(cls, segments: Sequence[Segment], longest: int) -> "HistoryFit":
+    def of(cls, segments: Sequence[Segment]) -> "HistoryFit":
         """With the length that minimises Akaike's criterion. One factor holds the fits of all lengths."""
+        longest = max(longest_history(segments), 1)
         segments = [Segment(interpolated(y), u) for y, u in segments if len(y) > longest]
         y = np.concatenate([segment.y[longest:] for segment in segments])
-        past = np.concatenate([_histories(segment, longest) for segment in segments])
+        past = np.concatenate([histories(segment, longest) for segment in segments])
         factor = Regression.of(np.column_stack([np.ones(len(y)), past]), y).factor
         (rows, p), signals = y.shape, past.shape[1] // longest
 
         def criterion(length: int) -> float:
             size = 1 + length * signals
-            left = np.linalg.qr(factor[size:, -p:], mode="r")
-            return float(
-                rows * np.log(np.abs(np.diag(left)) + 1e-300).sum() + p * size * rows / (rows - size)
-            )
+            left = np.abs(np.diag(_triangle(factor[size:, -p:]))) + 1e-300
+            return float(np.log(left).sum() + p * size / (rows - size))
 
         length = min(range(min(3, longest), longest + 1), key=criterion)
         size = 1 + length * signals
-        kept = np.linalg.qr(factor[:, np.r_[:size, -p:0]], mode="r")
+        kept = _triangle(factor[:, np.r_[:size, -p:0]])
         return cls(Regression(kept, size, rows), length, segments)
 
     def silent_lags(self) -> tuple[int, ...]:
         """For each input, how many samples pass before it has a clear effect."""
         regression, p = self.regression, self.segments[0].y.shape[1]
         size, delays = regression.regressors, []
-        inverse = np.linalg.inv(regression.factor[:size, :size])[1:].reshape(self.length, -1, size)
+        inverse = (
+            np.linalg.inv(regression.factor[:size, :size]).astype(float)[1:].reshape(self.length, -1, size)
+        )
         effects = inverse @ regression.factor[:size, size:] @ np.linalg.inv(regression.noise_factor)
         for i in range(p, inverse.shape[1]):
             # Each lag's effect, given that the earlier ones have none. Its square is χ² where it has none too.
-            alone = np.linalg.solve(np.linalg.qr(inverse[:, i].T, mode="r").T, effects[:, i])
+            alone = np.linalg.solve(_triangle(inverse[:, i].T).T, effects[:, i])
             delays.append(int(np.argmax((alone**2).sum(axis=1) > p + 6 * np.sqrt(p) + 6)))
         return tuple(delays)
 
@@ -92,7 +77,7 @@ class HistoryFit:
         padded = np.pad(weights, ((0, 0), (0, size - 1)))
         ahead = np.vstack([padded[:, k * signals :][:, : size - 1] for k in range(self.length)])
         mixes = _strongest_mixes(ahead, regression.factor[1:size, 1:size] / np.sqrt(regression.rows))
-        return [_histories(segment, self.length) @ mixes[:most].T for segment in self.segments]
+        return [histories(segment, self.length) @ mixes[:most].T for segment in self.segments]
 
 
 class Reduction:
@@ -100,17 +85,13 @@ class Reduction:
 
     def __init__(self, states: Sequence[Floats], segments: Sequence[Segment]) -> None:
         """Each of `states` belongs to the last rows of its segment."""
-        rows = np.concatenate(
-            [
-                np.hstack(
-                    [np.ones((len(x), 1)), u[-len(x) :], interpolated(y)[-len(x) :], x, np.roll(x, -1, 0)]
-                )[:-1]
-                for x, (y, u) in zip(states, segments, strict=True)
-            ]
-        )
+        tables = []
+        for x, (y, u) in zip(states, segments, strict=True):
+            now = slice(-len(x), -1)
+            tables.append(np.column_stack([np.ones(len(x) - 1), u[now], interpolated(y)[now], x[:-1], x[1:]]))
         self.most = int(states[0].shape[1])
         self._m = segments[0].u.shape[1]
-        self._factor = Regression.of(rows[:, : -self.most], rows[:, -self.most :]).factor[1:, 1:]
+        self._factor = _triangle(np.concatenate(tables))[1:, 1:]  # with the means taken out
 
     @classmethod
     def of(cls, trial: Trial) -> "Reduction":
@@ -118,21 +99,25 @@ class Reduction:
         predictor, (states, _) = trial.predictor, trial.signals()
         A, ahead = predictor.A, trial.whitener @ predictor.C
         for _ in range(10):  # each round doubles the horizon
-            ahead, A = np.linalg.qr(np.vstack([ahead, ahead @ A]), mode="r"), A @ A
-        factor = np.linalg.qr(states - states.mean(axis=0), mode="r") / np.sqrt(len(states))
+            ahead, A = _triangle(np.vstack([ahead, ahead @ A])), A @ A
+        factor = _triangle(states - states.mean(axis=0)) / np.sqrt(len(states))
         ends = np.cumsum([len(segment.y) for segment in trial.segments])[:-1]
         return cls(np.split(states @ _strongest_mixes(ahead, factor).T, ends), trial.segments)
 
     def predictor(self, order: int) -> Predictor:
         """Regress y on x, and the next x on [u, y, x]. Unstable poles of the predictor are pulled in."""
         u, y, x, following = np.split(self._factor, [self._m, -2 * self.most, -self.most], axis=1)
-        C = np.linalg.lstsq(x[:, :order], y)[0].T
+        C = np.linalg.lstsq(x[:, :order], y)[0].T.astype(float)
         steps = np.linalg.lstsq(np.hstack([u, y, x[:, :order]]), following[:, :order])[0].T
         G, L, A = np.split(steps, [self._m, -order], axis=1)
         poles, modes = np.linalg.eig(A)
         if np.abs(poles).max() >= 1:
             A = (modes * np.minimum(1, 0.98 / np.abs(poles).clip(1e-9)) * poles @ np.linalg.pinv(modes)).real
         return Predictor(A, G, C, L, np.zeros(len(C)))
+
+
+def _triangle(rows: Floats) -> Floats:
+    return fold(rows[:0], rows)
 
 
 def _strongest_mixes(ahead: Floats, factor: Floats) -> Floats:
@@ -143,7 +128,7 @@ def _strongest_mixes(ahead: Floats, factor: Floats) -> Floats:
     return mixes
 
 
-def _histories(segment: Segment, length: int) -> Floats:
+def histories(segment: Segment, length: int) -> Floats:
     """[z[k−1], ..., z[k−length]] for each k from `length` on."""
     windows = sliding_window_view(np.hstack(segment)[:-1], length, axis=0)
     return windows[:, :, ::-1].mT.reshape(len(windows), -1)
@@ -154,8 +139,6 @@ def interpolated(y: Floats) -> Floats:
     filled = y.copy()
     for column in filled.T:
         known = ~np.isnan(column)
-        if not known.all():
-            column[~known] = (
-                np.interp(np.flatnonzero(~known), np.flatnonzero(known), column[known]) if known.any() else 0
-            )
-    return filled
+        if known.any() and not known.all():
+            column[~known] = np.interp(np.flatnonzero(~known), np.flatnonzero(known), column[known])
+    return np.nan_to_num(filled, copy=False)

@@ -10,24 +10,24 @@ from numpy.typing import ArrayLike
 from qpilot._errors import InputError, NotLearned
 from qpilot._lqr import diagnosis
 from qpilot._lqr.cost import Cost
-from qpilot._lqr.fit import DRAWS, Excerpt
-from qpilot._lqr.forecast import tail_start
-from qpilot._lqr.outputs import adequacy, forecast, history
+from qpilot._lqr.outputs import adequacy, doubt, forecast
+from qpilot._lqr.outputs.excitation import input_weakness
 from qpilot._lqr.outputs.model import OutputFit, OutputModel
 from qpilot._lqr.outputs.predictor import Predictor, segments_of
 from qpilot._lqr.outputs.refine import Trial
 from qpilot._lqr.outputs.result import OutputResult, design, trusted
-from qpilot._lqr.outputs.search import Found, search
+from qpilot._lqr.outputs.search import SEARCHED_ROWS, Found, search
 from qpilot._lqr.runs import Runs, prepare
 from qpilot._lqr.verdict import checked_limit
 from qpilot._types import Floats
 
 MAX_SIGNALS = 24
-_SEARCHED_ROWS = 8000  # the order is chosen on up to twice this many rows, and then all rows are fitted
-_PLOTTED_ROWS = 2000
 _OUTPUT_DITHER, _INPUT_DITHER = 1e-5, 1e-4  # shares of the spread
-_NOTABLY_BENT, _TOO_BENT = 0.005, 0.05
-_WIDENING = 1.3  # the Fisher information knows nothing of the choice of order
+_NOTABLY_BENT, _TOO_BENT = 0.005, 0.03
+_NO_EFFECT = (
+    "The inputs have no effect on the outputs that stands out from the noise. Check that these are the right "
+    "columns, and drive the plant harder or for longer."
+)
 
 
 def learn_output_lqr(
@@ -68,38 +68,56 @@ def learn_output_lqr(
 def fit_runs(runs: Runs, rng: np.random.Generator) -> OutputFit:
     """All that the runs say about the plant, in their own units."""
     diagnosis.require_movement(runs, 25 * len(runs.names))
+    runs = _without_holes(runs)
     unit = runs.standardised()
-    weakness = history.require_probe(unit.busiest(_SEARCHED_ROWS))
-    unit = _dithered(unit, rng)
-    found = search(unit.busiest(_SEARCHED_ROWS))
-    if cleaned := adequacy.without_spikes(unit, found.trial.predictor, found.delay):
-        unit, found = cleaned, search(cleaned.busiest(_SEARCHED_ROWS))
-    trial = found.trial
-    if len(unit) >= 2 * _SEARCHED_ROWS:
-        trial = Trial.started(trial.predictor, segments_of(unit, found.delay, max(found.delay))).refined(1)
-    if trial.misfit == np.inf:
-        raise NotLearned(diagnosis.far_from_linear(", ".join(runs.x_names)))
+    poor_input = input_weakness(unit.busiest(SEARCHED_ROWS))
+    unit, found, trial = _most_likely(_dithered(unit, rng))
 
     bend = adequacy.nonlinearity(found.trial)
-    bent = diagnosis.far_from_linear(runs.x_names[bend.output]) if bend.share > _NOTABLY_BENT else None
-    p, rest = len(runs.x_names), runs.centre + runs.spread * _rest(trial.predictor)
-    noisiest = runs.x_names[np.diag(trial.noise).argmax()]
+    bent = diagnosis.far_from_linear(runs.x_names[bend.output])
+    noisy = diagnosis.too_noisy(
+        runs.x_names[np.diag(trial.noise).argmax()], len(runs), 20 * trial.predictor.size
+    )
+    plausible = doubt.plausible(trial, poor_input is None, bend.share, rng)
+    p, rest = len(runs.x_names), runs.centre + runs.spread * trial.predictor.rest()
     return OutputFit(
         model=_in_own_units(trial.predictor, trial.noise, found.delay, runs),
-        plausible=_in_own_units(_plausible(trial, bend.share, rng), trial.noise, found.delay, runs),
+        plausible=_in_own_units(plausible, trial.noise, found.delay, runs),
         history=found.history,
-        usual_state=_usual_state(found.trial, trial.predictor) / runs.spread[:p],
+        usual_state=_usual_state(found.trial) / runs.spread[:p],
         y_op=rest[:p],
         u_op=rest[p:],
         spread=runs.spread,
         u_range=(runs.u.min(axis=0), runs.u.max(axis=0)),
         output_names=runs.x_names,
         input_names=runs.u_names,
-        weakness=bent or weakness or diagnosis.too_noisy(noisiest, len(runs), 20 * trial.predictor.size),
-        flaw=bent if bend.share > _TOO_BENT else None,
+        weakness=bent if bend.share > _NOTABLY_BENT else poor_input or noisy,
+        flaw=bent if bend.share > _TOO_BENT else None if adequacy.feels_inputs(found.trial) else _NO_EFFECT,
         notes=unit.notes + _notes(found, trial, bend, runs),
-        excerpt=_excerpt(runs, unit, found),
+        excerpt=forecast.excerpt(runs, unit, found),
     )
+
+
+def _most_likely(runs: Runs) -> tuple[Runs, Found, Trial]:
+    """The runs without their spikes, what the search found in part of them, and its fit to all of them."""
+    found = search(runs.busiest(SEARCHED_ROWS))
+    if cleaned := adequacy.without_spikes(runs, found.trial.predictor, found.delay):
+        runs, found = cleaned, search(cleaned.busiest(SEARCHED_ROWS))
+    trial = found.trial
+    if len(runs) >= 2 * SEARCHED_ROWS:
+        trial = Trial.started(trial.predictor, segments_of(runs, found.delay, max(found.delay))).refined(1)
+    if trial.misfit == np.inf:
+        raise NotLearned(diagnosis.far_from_linear(" or ".join(runs.x_names)))
+    return runs, found, trial
+
+
+def _without_holes(runs: Runs) -> Runs:
+    """Break the runs wherever nothing was measured for long, since a prediction may diverge there."""
+    measured = np.flatnonzero(~np.isnan(runs.x).all(axis=1))
+    gaps = np.diff(measured, prepend=-1, append=len(runs))
+    in_hole = np.repeat(gaps > 10 * np.median(gaps), gaps)[:-1]
+    in_hole[measured] = False
+    return runs.take(np.flatnonzero(~in_hole)) if in_hole.any() else runs
 
 
 def _dithered(runs: Runs, rng: np.random.Generator) -> Runs:
@@ -108,46 +126,16 @@ def _dithered(runs: Runs, rng: np.random.Generator) -> Runs:
     return replace(runs, x=y, u=runs.u + _INPUT_DITHER * rng.standard_normal(runs.u.shape))
 
 
-def _plausible(trial: Trial, bent_share: float, rng: np.random.Generator) -> Predictor:
-    """Predictors that fit as well. Where the plant is not quite linear, each input's strength is in doubt too.
-
-    A mode that hardly shows can turn unstable in a draw. It would have shown then, so such draws are dropped.
-    """
-    predictor, steps = trial.predictor, _WIDENING * trial.slope.draws(DRAWS, rng)
-    tame = predictor.tangents(steps).growing_modes() <= predictor.growing_modes()
-    tangents = predictor.tangents(steps[tame] if tame.mean() > 0.25 else steps)
-    strengths = np.sqrt(bent_share) / 2 * rng.standard_normal((len(tangents.G), 1, predictor.G.shape[1]))
-    return replace(tangents, G=tangents.G + strengths * np.pad(predictor.G, ((predictor.n, 0), (0, 0))))
-
-
-def _rest(predictor: Predictor) -> Floats:
-    """The [y; u] nearest to zero at which the plant rests: where the predictor foretells no change."""
-    p = len(predictor.C)
-    gains = predictor.C @ np.linalg.solve(
-        np.eye(predictor.n) - predictor.A, np.hstack([predictor.L, predictor.G])
-    )
-    rest: Floats = np.linalg.lstsq(np.eye(p, gains.shape[1]) - gains, predictor.bias)[0]
-    return rest
-
-
 def _in_own_units(predictor: Predictor, noise: Floats, delay: tuple[int, ...], runs: Runs) -> OutputModel:
     y, u = np.split(runs.spread, [len(noise)])
-    return OutputModel(
-        predictor.F,
-        predictor.G / u,
-        predictor.C * y[:, None],
-        predictor.L / y,
-        noise * np.outer(y, y),
-        delay,
-        runs.dt,
-    )
+    G, C, L = predictor.G / u, predictor.C * y[:, None], predictor.L / y
+    return OutputModel(predictor.F, G, C, L, noise * np.outer(y, y), delay, runs.dt)
 
 
-def _usual_state(trial: Trial, predictor: Predictor) -> Floats:
+def _usual_state(trial: Trial) -> Floats:
     """The regression of x on y."""
-    covariance, C = np.atleast_2d(np.cov(trial.signals()[0].T)), predictor.C
-    usual: Floats = np.linalg.solve(C @ covariance @ C.T + trial.noise, C @ covariance).T
-    return usual
+    covariance, C = np.atleast_2d(np.cov(trial.signals()[0].T)), trial.predictor.C
+    return np.linalg.solve(C @ covariance @ C.T + trial.noise, C @ covariance).T.astype(float)
 
 
 def _notes(found: Found, trial: Trial, bend: adequacy.Nonlinearity, runs: Runs) -> tuple[str, ...]:
@@ -164,25 +152,5 @@ def _notes(found: Found, trial: Trial, bend: adequacy.Nonlinearity, runs: Runs) 
                 f"{name} acts after a delay of {delay * runs.dt:.3g} s, which the controller allows for."
             )
     if bend.share > 1e-3:
-        notes.append(
-            f"Nonlinearity foretells {bend.share:.1%} as much as the inputs do, and the bound allows for it."
-        )
+        notes.append(f"Nonlinearity foretells {bend.share:.1%} as much as the inputs do.")
     return tuple(notes)
-
-
-def _excerpt(runs: Runs, unit: Runs, found: Found) -> Excerpt:
-    """The log, thinned but for its tail, and the tail's forecast from a fit to earlier rows."""
-    start = max(tail_start(runs), int(np.flatnonzero(runs.first)[-1]))
-    rows = np.append(np.arange(0, start, start // _PLOTTED_ROWS + 1), np.arange(start, len(runs)))
-    shown = Excerpt(np.append(0, np.cumsum(runs.stretch))[rows] * runs.dt, runs.x[rows], runs.u[rows])
-    head = segments_of(unit.take(slice(start)).busiest(_SEARCHED_ROWS), found.delay, max(found.delay))
-    trial = Trial.started(found.trial.predictor, head).refined(2)
-    if trial.misfit == np.inf:
-        return shown
-    recent = segments_of(unit.take(slice(max(start - 2000, 0), None)), found.delay)[-1]
-    tail = forecast.predict_unseen(trial.predictor, recent, trial.whitener)[start - len(runs) :]
-    p = tail.shape[1]
-    predicted = np.pad(
-        tail * runs.spread[:p] + runs.centre[:p], ((len(rows) - len(tail), 0), (0, 0)), constant_values=np.nan
-    )
-    return replace(shown, forecast=predicted)

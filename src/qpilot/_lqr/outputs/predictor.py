@@ -76,6 +76,11 @@ class Predictor:
         """How many unstable poles the plant has."""
         return np.count_nonzero(np.abs(np.linalg.eigvals(self.F)) > 1, axis=-1)
 
+    def rest(self) -> Floats:
+        """The [y; u] nearest to zero at which the plant rests: where ŷ settles at y itself."""
+        gains = self.C @ np.linalg.solve(np.eye(self.n) - self.A, np.hstack([self.L, self.G]))
+        return np.linalg.lstsq(np.eye(*gains.shape) - gains, self.bias)[0].astype(float)
+
     def moved(self, step: Floats) -> "Predictor":
         """After a step. What a short step leaves out stays as it is."""
         change = self._change(np.pad(step, (0, self.size - len(step))))

@@ -161,11 +161,14 @@ def design(fit: OutputFit, cost: Cost, max_excess: float) -> OutputResult:
     except NotLearned as refusal:
         raise NotLearned(fit.flaw or str(refusal)) from None
 
-    start = np.pad(model.noise, (2 * model.n, sum(model.delay)))
-    gain = np.insert(K, [model.n] * model.n, 0, axis=1)  # a plausible plant's further states are unseen
+    start = np.pad(model.noise, (fit.plausible.n, sum(model.delay)))
+    gain = np.insert(
+        K, [model.n] * (fit.plausible.n - model.n), 0, axis=1
+    )  # a plausible plant's further states are unseen
     verdict = judge(fit.plausible.problem(cost.matrix), gain, start)
     measured, avoidable = _least_costs(model, cost, K)
-    bound = verdict.bound * measured / avoidable
+    extra = verdict.bound * measured  # the optimum may be lower than the model's by as much
+    bound = extra / max(avoidable - extra, avoidable / 2, _LEAST_AVOIDABLE * measured, 1e-300)
     verdict = replace(verdict, bound=bound + _integral_share(bound))
     objection = verdict.objection(max_excess)
     cause = fit.flaw or (objection and f"{objection} {fit.weakness}")
@@ -187,12 +190,12 @@ def _integral_share(bound: float) -> float:
 def _least_costs(model: OutputModel, cost: Cost, K: Floats) -> tuple[float, float]:
     """The mean cost under K: as measured, and without the part that may be mere sensor noise.
 
-    Sensor noise is white, so it is no larger than the noise's spectrum at its lowest.
+    Sensor noise is white, so it is no larger than the noise's spectrum at high frequencies.
     """
     y = slice(model.n, model.n + model.p)
     measured = float(np.sum(critic.cost_matrix(model.problem(cost.matrix), K)[y, y] * model.noise) / model.dt)
-    z = np.exp(1j * np.linspace(0.05, np.pi, 40))[:, None, None]
+    z = np.exp(1j * np.linspace(np.pi / 3, np.pi, 20))[:, None, None]
     shaping = np.eye(model.p) + model.C @ np.linalg.solve(z * np.eye(model.n) - model.F, model.L[None])
     spectrum = np.sum(cost.Q * (shaping @ model.noise @ shaping.conj().mT).real, axis=(1, 2))
-    sensors = min(spectrum.min(), np.sum(cost.Q * model.noise))
+    sensors = min(spectrum.mean(), np.sum(cost.Q * model.noise))
     return measured, max(measured - sensors, _LEAST_AVOIDABLE * measured, 1e-300)

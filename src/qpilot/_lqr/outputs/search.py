@@ -5,13 +5,15 @@ from functools import cache, partial
 
 import numpy as np
 
-from qpilot._lqr.outputs.history import HistoryFit, Reduction, longest_history
+from qpilot._lqr.outputs.history import HistoryFit, Reduction
 from qpilot._lqr.outputs.predictor import Segment, segments_of
 from qpilot._lqr.outputs.refine import Trial
 from qpilot._lqr.runs import Runs
 
 MAX_ORDER = 30
-_PRICE = 4.0  # of a parameter, in misfit: about Hannan and Quinn's 2 ln ln(rows)
+SEARCHED_ROWS = 8000  # a longer log is searched in its busiest parts
+_PRICE = 5.0  # of a parameter, in misfit: a little above Hannan and Quinn's 2 ln ln(rows)
+_SHORT_DELAY = 20  # samples
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,28 +26,28 @@ class Found:
 def search(runs: Runs) -> Found:
     """A weak input looks silent for a while too, so a silence counts as a delay only if that fits better."""
     prompt = (0,) * runs.u.shape[1]
-    history = _history(segments_of(runs, prompt))
+    history = HistoryFit.of(segments_of(runs, prompt))
     silent = history.silent_lags()
     segments = partial(segments_of, runs, skip=max(silent))  # the same rows for every delay
-    trial = _best_order(history, segments(prompt))
+
+    @cache
+    def best(delay: tuple[int, ...]) -> Trial:
+        return _best_order(HistoryFit.of(segments(delay)) if any(delay) else history, segments(delay))
 
     def misfit(delay: tuple[int, ...]) -> float:
-        return replace(trial, segments=segments(delay)).solved(trial.predictor.linear_size).misfit
+        late = replace(best(silent), segments=segments(delay))
+        return late.solved(late.predictor.linear_size).misfit
 
-    delay = prompt
+    shortened = silent
     for i in np.flatnonzero(silent):
-        choices = [(*delay[:i], lag, *delay[i + 1 :]) for lag in range(silent[i] + 1)]
-        misfits = np.array([misfit(choice) for choice in choices])
-        delay = choices[np.flatnonzero(misfits <= misfits.min() + _PRICE)[-1]]
-    if any(delay):
-        late = _best_order(_history(segments(delay)), segments(delay))
-        if _criterion(late) + _PRICE * np.count_nonzero(delay) < _criterion(trial):
-            return Found(late, delay, history.length)
-    return Found(trial, prompt, history.length)
+        choices = [(*shortened[:i], lag, *shortened[i + 1 :]) for lag in range(silent[i] + 1)]
+        misfits = np.array([misfit(choice) + _PRICE * bool(choice[i]) for choice in choices])
+        shortened = choices[np.flatnonzero(misfits <= misfits.min() + 2)[-1]]
 
-
-def _history(segments: list[Segment]) -> HistoryFit:
-    return HistoryFit.of(segments, max(longest_history(segments), 1))
+    # A long delay would take a state for each sample, so only a short one is tried as none at all.
+    delays = [shortened, prompt] if sum(shortened) <= _SHORT_DELAY else [shortened]
+    delay = min(delays, key=lambda lags: _criterion(best(lags)) + _PRICE * np.count_nonzero(lags))
+    return Found(best(delay), delay, history.length)
 
 
 def _best_order(history: HistoryFit, segments: list[Segment]) -> Trial:

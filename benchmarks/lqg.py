@@ -1,0 +1,121 @@
+"""Logs of outputs, and the true mean cost of a controller that sees only those. SciPy is the judge.
+
+A controller is a tuple (A, B, C, D) from y to u.
+"""
+
+import contextlib
+import io
+import warnings
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+
+from benchmarks.plants import DISTURBANCE, NOISY_ROWS, SENSOR_NOISE, reference_log
+
+
+@dataclass(frozen=True, eq=False)
+class Truth:
+    """x[k+1] = F x + G u + w and y = C x + v, with cov(w) = W, cov(v) = V and cov(w, v) = S.
+
+    The cost is q |Cx|² + |u|².
+    """
+
+    F: np.ndarray
+    G: np.ndarray
+    C: np.ndarray
+    W: np.ndarray
+    V: np.ndarray
+    S: np.ndarray
+    q: float = 1.0
+
+    def cost(self, controller):
+        if controller is None:
+            return np.inf
+        (A, B, C, D), n = controller, len(self.F)
+        closed = np.block([[self.F + self.G @ D @ self.C, self.G @ C], [B @ self.C, A]])
+        if np.abs(np.linalg.eigvals(closed)).max() >= 1:
+            return np.inf
+        drive = np.hstack([np.eye(len(closed), n), np.vstack([self.G @ D, B])])
+        noise = drive @ np.block([[self.W, self.S], [self.S.T, self.V]]) @ drive.T
+        closed, (scale, _) = scipy.linalg.matrix_balance(closed, permute=False, separate=True)
+        sizes = np.outer(scale, scale)
+        X = scipy.linalg.solve_discrete_lyapunov(closed, noise / sizes, method="bilinear") * sizes
+        U = np.hstack([D @ self.C, C])
+        return self.q * np.trace(self.C @ X[:n, :n] @ self.C.T) + np.trace(U @ X @ U.T + D @ self.V @ D.T)
+
+    @cached_property
+    def least_cost(self):
+        """Infinite where the outputs do not show a mode that must be stabilised."""
+        F, C = self.F, self.C
+        try:
+            P = scipy.linalg.solve_discrete_are(F.T, C.T, self.W, self.V, s=self.S)
+            return self.cost(
+                lqg(F, self.G, C, (F @ P @ C.T + self.S) @ np.linalg.inv(C @ P @ C.T + self.V), self.q)
+            )
+        except (np.linalg.LinAlgError, ValueError):
+            return np.inf
+
+    def excess(self, controller):
+        return self.cost(controller) / self.least_cost - 1
+
+
+def lqg(F, G, C, L, q=1.0):
+    """The optimal controller for the Kalman predictor gain L. It uses the newest measurement."""
+    R = np.eye(G.shape[1])
+    P = scipy.linalg.solve_discrete_are(F, G, q * C.T @ C, R)
+    gain = -np.linalg.solve(R + G.T @ P @ G, G.T @ P)
+    steered = np.eye(len(F)) + G @ gain
+    return steered @ (F - L @ C), steered @ L, gain @ (F - L @ C), gain @ L
+
+
+def output_log(plant, rng, outputs, rows=NOISY_ROWS, noise=SENSOR_NOISE, disturbance=DISTURBANCE):
+    """y, u and the truth, for the reference experiment in which only the first states are logged."""
+    seed = rng.integers(2**32)
+    spread = reference_log(plant, np.random.default_rng(seed), rows, 0, disturbance)[0].std(axis=0)
+    x, u = reference_log(plant, np.random.default_rng(seed), rows, noise, disturbance)
+    F, G, _ = plant.sampled()
+    C, V = np.eye(outputs, plant.n), np.diag((noise * spread[:outputs]) ** 2)
+    return x[:, :outputs], u, Truth(F, G, C, disturbance**2 * G @ G.T, V, 0 * C.T)
+
+
+def n4sid_lqg(y, u, order):
+    """SIPPY's N4SID, given the true order, then LQG with the Kalman gain that it finds. None if that fails."""
+    from sippy_unipi import system_identification
+
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
+            warnings.simplefilter("ignore")
+            found = system_identification(
+                y.copy(), u.copy(), "N4SID", SS_fixed_order=order, SS_f=max(20, order)
+            )
+            return lqg(found.A, found.B, found.C, np.asarray(found.K))
+    except (np.linalg.LinAlgError, ValueError):
+        return None
+
+
+def qube_runs(data):
+    """theta, alpha and the input, of each of the three runs."""
+    files = sorted((data / "logs").glob("qube_run*.csv"))
+    return [np.loadtxt(file, delimiter=",", skiprows=1, usecols=(3, 4, 7)) for file in files]
+
+
+def qube_model(runs, lags=60):
+    """A least-squares model of order 2·lags, with Q = 10 I. Its cost leaves out what cannot be foretold."""
+    past = np.vstack([np.hstack([run[lags - k : -k] for k in range(1, lags + 1)]) for run in runs])
+    past, y = np.column_stack([past, np.ones(len(past))]), np.vstack([run[lags:, :2] for run in runs])
+    weights = np.linalg.lstsq(past, y)[0]
+    noise = np.cov((y - past @ weights).T)
+    L, G = np.hsplit(weights[:-1].reshape(lags, 3, 2).mT.reshape(-1, 3), [2])
+    C = np.eye(2, 2 * lags)
+    return Truth(np.eye(2 * lags, k=2) + L @ C, G, C, L @ noise @ L.T, noise, L @ noise, q=10.0)
+
+
+def qube_own_controller(data):
+    """The rig's PD controller, which is first order in the tracking errors, read off its logged output."""
+    log = np.loadtxt(data / "logs" / "qube_run1.csv", delimiter=",", skiprows=1)
+    errors, command = log[:, 3:5] - log[:, 1:3], log[:, 5]
+    weights = np.linalg.lstsq(np.column_stack([errors[2:], errors[1:-1], command[1:-1]]), command[2:])[0]
+    now, before, pole = weights[None, :2], weights[None, 2:4], weights[None, 4:]
+    return pole, before + pole * now, np.eye(1), now

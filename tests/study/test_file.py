@@ -70,6 +70,12 @@ def test_no_run_may_write_a_file(study, tmp_path, command):
             )
 
 
-@pytest.mark.parametrize("flags", [["--workers", "0"], ["--workers", "2", "--dask", "tcp://127.0.0.1:1"]])
+@pytest.mark.parametrize("flags", [["--workers", "0"], ["--workers", "2", "--dask", "unused"]])
 def test_bad_flags(study, flags):
     assert "--workers" in study(TRAIN, *flags).err
+
+
+@pytest.mark.parametrize("path", sorted(STUDIES.glob("*.toml")), ids=lambda path: path.stem)
+def test_the_studies_of_the_papers_still_read(path, monkeypatch):
+    monkeypatch.setattr("qpilot._study.file._check_settings", lambda plan: None)  # which takes seconds
+    assert read_plan(path).runs >= 100

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import socket
 import sqlite3
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+import scipy.signal
 from PIL import Image
 
 import qpilot
@@ -176,3 +178,28 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(study, tmp_path, c
         os.kill(cluster.workers[0].pid, 9)
         assert process.poll() is None
     assert (tmp_path / "other" / "runs.csv").read_bytes() == (tmp_path / "out" / "runs.csv").read_bytes()
+
+
+def test_a_scheduler_that_does_not_answer_is_named(study, monkeypatch):
+    monkeypatch.setattr("qpilot._study.cluster._CONNECT_SECONDS", 0.3)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        finished = study(LAKE, "--dask", f"tcp://127.0.0.1:{silent.getsockname()[1]}")
+    assert finished.status == 2
+    assert "No Dask scheduler answers" in finished.err
+
+
+def test_both_continuous_commands_can_be_studied(study, tmp_path):
+    online = study(
+        'command = "online"\nseeds = 2\n[fixed]\nplant = "engine"\nduration = 1\n[vary]\nr = [1, [2, 3]]'
+    )
+    assert [row["r"] for row in online.rows] == ["1", "1", "2,3", "2,3"]
+    assert all(float(row["true_excess_cost"]) < 1e-6 for row in online.rows)
+
+    u = np.random.default_rng(0).normal(size=300)
+    x = scipy.signal.lfilter([0, 0.1], [1, -0.9], u)
+    np.savetxt(tmp_path / "log.csv", np.column_stack([x, u, 0 * u]), delimiter=",", header="x,u,idle")
+    fixed = 'command = "lqr"\n[fixed]\nlogs = "log.csv"\nstates = "x"\ndt = 0.1\n'
+    rows = study(fixed + '[vary]\ninputs = ["u", "idle"]').rows
+    assert [row["status"] for row in rows] == ["ok", "doubtful"]
+    assert float(rows[0]["excess_cost"]) < 1e-6
+    assert "idle" in rows[1]["cause"]

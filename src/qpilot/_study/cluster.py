@@ -1,10 +1,13 @@
 """Workers of a Dask cluster. They are sent the plan and its files, so they need no shared disk."""
 
+import logging
 import pickle
 import sys
 import tempfile
 import time
 from collections.abc import Generator, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
@@ -25,11 +28,7 @@ def run_on_cluster(
 ) -> Generator[tuple[int, Outcome], None, None]:
     """Each run with its outcome, as they end. Dask reruns what a lost worker held."""
     dask = import_extra("distributed", "dask", "--dask")
-    try:
-        client = dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise InputError(f"No Dask scheduler answers at {address!r}: {error}") from error
-    with client:
+    with _connect(dask, address) as client:
         # As a task's result, and not as scattered data, the parcel outlives any worker.
         parcel = client.submit(bytes, pickle.dumps((qpilot.__version__, plan, packed(plan.files))))
         batches: dict[Any, list[int]] = {}
@@ -54,10 +53,10 @@ def run_on_cluster(
                 outcomes, seconds = answer
                 yield from zip(batch, outcomes, strict=True)
                 size = max(1, min(2 * len(batch), int(_BATCH_SECONDS * len(batch) / (seconds + 1e-6))))
-            elif not isinstance(problem := _error(answer), dask.KilledWorker):
-                raise InputError(
-                    f"The cluster at {address} stopped the study: {problem!r}. Finished runs are kept."
-                )
+            elif future.status == "cancelled":
+                raise CancelledError
+            elif not isinstance(answer[1], dask.KilledWorker):  # the answer is (type, error, traceback)
+                raise InputError(f"The workers at {address} cannot run the study: {answer[1]!r}.")
             elif len(batch) == 1:
                 yield batch[0], failure("The run took down each worker that tried it.")
             else:
@@ -68,13 +67,31 @@ def run_on_cluster(
             fill(size)
 
 
+@contextmanager
+def _connect(dask: Any, address: str) -> Iterator[Any]:
+    import asyncio
+
+    async def greet() -> None:  # a Client waits for ever on a port that is open but is no scheduler's
+        async with dask.rpc(address, connection_args=dask.Security().get_connection_args("client")) as peer:
+            await asyncio.wait_for(peer.identity(), _CONNECT_SECONDS)
+
+    try:
+        asyncio.run(greet())
+        client = dask.Client(address, set_as_default=False)
+    except (OSError, ValueError) as error:
+        advice = str(error) or "Give the address that `dask scheduler` prints, such as tcp://HOST:8786."
+        raise InputError(f"No Dask scheduler answers at {address!r}. {advice}") from error
+    for name in ("distributed", "distributed.client"):  # they would log a lost scheduler as a traceback
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    try:
+        with client:
+            yield client
+    except (OSError, CancelledError, dask.client.ClosedClientError) as error:
+        raise InputError(f"Lost the scheduler at {address}. Run the study again to resume it.") from error
+
+
 def _threads(client: Any) -> int:
     return int(sum(client.nthreads().values()))
-
-
-def _error(answer: Any) -> Any:
-    """Dask reports a task's error as (type, value, traceback), and a cancellation as the error alone."""
-    return answer[1] if isinstance(answer, tuple) else answer
 
 
 def _run_batch(parcel: bytes, runs: list[int]) -> tuple[list[Outcome], float]:

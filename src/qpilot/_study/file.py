@@ -126,10 +126,7 @@ class _OptionReader:
         return self._single(field, kind, _text(value))
 
     def _single(self, field: str, kind: Any, text: str) -> Any:
-        may_be_file = field in self.inputs or "FILE" in (
-            self._fields[_plain(field)].metadata["metavar"] or ""
-        )
-        if (kind is Path or may_be_file) and (file := find_input(text, self._folder, kind)):
+        if (kind is Path or field in self.inputs) and (file := find_input(text, self._folder, kind)):
             return file
         if kind is Path:
             raise InputError(f"there is no file {text!r}, beside the study file or in the working folder")

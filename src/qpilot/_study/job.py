@@ -85,7 +85,7 @@ def _conclude(plan: Plan, journal: Journal, options: Options, ran: int) -> Done:
     findings = Findings(plan, journal)
     counts = {name: findings.counts[name] for name in ("ok", "doubtful", "failed", "never_converged")}
     headline = (
-        f"Runs: {plan.runs:,} ({plan.settings:,} settings × {len(plan.seeds):,} seeds). "
+        f"Runs: {plan.runs:,} ({len(plan.seeds):,} of each setting). "
         f"Never converged: {counts['never_converged']:,}. Failed: {counts['failed']:,}."
     )
     findings.write_runs(options.out / RUNS)

@@ -83,9 +83,9 @@ class Plan:
         cells = {name: cell for level in self.levels(setting) for name, cell in level.cells.items()}
         return [cells.get(name) for name in self.columns]
 
-    def describe(self, setting: int, without: int | None = None) -> str:
+    def describe(self, setting: int, without: int | None = None, between: str = ", ") -> str:
         named = enumerate(zip(self.axes, self.levels(setting), strict=True))
-        return ", ".join(f"{axis.name} = {level.label}" for at, (axis, level) in named if at != without)
+        return between.join(f"{axis.name} = {level.label}" for at, (axis, level) in named if at != without)
 
     def key(self, setting: int) -> bytes:
         """A digest of all that a run's result depends on but its seed, input files included."""

@@ -1,6 +1,5 @@
 """A study's page: learning curves, means with intervals, paired differences, and the runs that went wrong."""
 
-import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -51,13 +50,14 @@ def _add_curves(page: Page, findings: Findings) -> None:
     with page.figure(caption, height=0.6 + 2.8 * rows) as figure:
         for place, baseline in enumerate(panels, 1):
             axes = figure.add_subplot(rows, columns, place)
-            axes.set_title(
-                label(textwrap.fill(plan.describe(baseline, without=plan.compare), 120 // columns))
-            )
+            axes.set_title(label(plan.describe(baseline, without=plan.compare, between="\n")))
             members = [each.setting for each in findings.shown if plan.baseline(each.setting) == baseline]
             for index, setting in enumerate(members[: 3 * len(COLOURS)]):
                 name = "" if plan.compare is None else plan.levels(setting)[plan.compare].label
                 _draw_curves(axes, findings.journal.curves(setting), index, name)
+        x_label, y_label, _ = findings.journal.curves(panels[0])[0]
+        figure.supxlabel(x_label, size="medium")
+        figure.supylabel(y_label, size="medium")
         if plan.compare is not None:
             lines = figure.axes[0].get_legend_handles_labels()
             figure.legend(
@@ -76,7 +76,6 @@ def _draw_curves(axes: Axes, curves: Sequence[Curve], index: int, name: str) -> 
         mean = values.mean(axis=0)
         axes.fill_between(grid, *mean_interval(values), color=colour, alpha=0.2, linewidth=0)
     axes.plot(grid, mean, dashes, color=colour, label=label(name))
-    axes.set(xlabel=curves[0].x_label, ylabel=curves[0].y_label)
     axes.locator_params("x", nbins=4)
     finite = mean[np.isfinite(mean)]
     if len(finite) and finite.min() > 0 and finite.max() > 1000 * finite.min():
@@ -86,7 +85,7 @@ def _draw_curves(axes: Axes, curves: Sequence[Curve], index: int, name: str) -> 
 def _add_measure(page: Page, findings: Findings, name: str) -> None:
     plan, shown = findings.plan, findings.shown
     page.heading(name)
-    header = [*(axis.name for axis in plan.axes), "mean", "runs with a value"]
+    header = [*(axis.name for axis in plan.axes), "mean", "runs"]
     if plan.compare is not None:
         axis = plan.axes[plan.compare]
         header += [f"difference from {axis.levels[0].label}", "pairs"]
@@ -112,7 +111,7 @@ def _row(findings: Findings, finding: Finding, name: str) -> list[object]:
     mean, difference = finding.means[name], finding.differences.get(name)
     labels = [level.label for level in findings.plan.levels(finding.setting)]
     cells = [mean, mean.size, *([difference, difference.size] if difference else ["", ""])]
-    return [*labels, *(str(cell).replace(" ", "\N{NO-BREAK SPACE}") for cell in cells)]
+    return [str(cell).replace(" ", "\N{NO-BREAK SPACE}") for cell in (*labels, *cells)]
 
 
 def _draw_intervals(axes: Axes, estimates: Sequence[Estimate | None], title: str) -> None:

@@ -15,8 +15,8 @@ from benchmarks.plants import load_plants
 TITLE = "Outputs only: speed"
 
 
-def seconds(function, number=1):
-    return min(timeit.repeat(function, number=number, repeat=2, timer=time.process_time)) / number
+def seconds(function, number=1, repeat=2):
+    return min(timeit.repeat(function, number=number, repeat=repeat, timer=time.process_time)) / number
 
 
 def run(data: Path) -> str:
@@ -27,15 +27,19 @@ def run(data: Path) -> str:
             learn = partial(
                 qpilot.learn_output_lqr, plant.dt, y[:length], u[:length], 1, 1, max_excess=np.inf
             )
-            ours, theirs = seconds(learn), seconds(partial(lqg.n4sid_lqg, y[:length], u[:length], plant.n))
-            rows.append([plant.name, length, ours, theirs, f"{theirs / ours:.1f}x"])
+            peer = partial(lqg.n4sid_lqg, y[:length], u[:length])
+            ours, told, searching = seconds(learn), seconds(partial(peer, plant.n)), seconds(peer, repeat=1)
+            rows.append(
+                [plant.name, length, ours, told, f"{told / ours:.1f}x", searching, f"{searching / ours:.1f}x"]
+            )
     result = learn()
     step = seconds(partial(result.controller().step, y[0]), number=5000)
     return f"""\
 Processor time from arrays to a gain, with half the states logged. qpilot's includes the search for the history,
-the order and the delays, and the verdict. SIPPY's N4SID is told the order, and is followed by LQG.
+the order and the delays, and the verdict. SIPPY's N4SID is followed by LQG. On short logs it is quicker, since it
+does not iterate.
 
-{table(["Plant", "Rows", "qpilot (s)", "SIPPY (s)", "Lead"], rows)}
+{table(["Plant", "Rows", "qpilot (s)", "SIPPY, told the order (s)", "Lead", "SIPPY, choosing it (s)", "Lead"], rows)}
 
 For the engine, `controller()` takes {seconds(result.controller):.2f} s to build, and in Python
 {1e6 * step:.0f} µs a step.

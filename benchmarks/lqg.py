@@ -80,16 +80,17 @@ def output_log(plant, rng, outputs, rows=NOISY_ROWS, noise=SENSOR_NOISE, disturb
     return x[:, :outputs], u, Truth(F, G, C, disturbance**2 * G @ G.T, V, 0 * C.T)
 
 
-def n4sid_lqg(y, u, order):
-    """SIPPY's N4SID, given the true order, then LQG with the Kalman gain that it finds. None if that fails."""
+def n4sid_lqg(y, u, order=None):
+    """SIPPY's N4SID, then LQG with its Kalman gain. Given no order, it picks one by AIC. None if it fails."""
     from sippy_unipi import system_identification
 
+    settings = (
+        {"SS_fixed_order": order, "SS_f": max(20, order)} if order else {"IC": "AIC", "SS_orders": [1, 10]}
+    )
     try:
         with warnings.catch_warnings(), contextlib.redirect_stdout(io.StringIO()):
             warnings.simplefilter("ignore")
-            found = system_identification(
-                y.copy(), u.copy(), "N4SID", SS_fixed_order=order, SS_f=max(20, order)
-            )
+            found = system_identification(y.copy(), u.copy(), "N4SID", **settings)
             return lqg(found.A, found.B, found.C, np.asarray(found.K))
     except (np.linalg.LinAlgError, ValueError):
         return None

@@ -62,9 +62,10 @@ def plot(log_file, picture_file):
     log, figure = np.loadtxt(log_file, delimiter=",", skiprows=1), Figure((8, 3.8), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True)
     top.plot(log[:, 0], log[:, 1:3], label=["T1", "T2"], linewidth=1)
-    bottom.plot(log[:, 0], log[:, 3:], label=["Q1", "Q2"], linewidth=1, drawstyle="steps-post")
+    means = log[: len(log) // 20 * 20].reshape(-1, 20, 5).mean(axis=1)  # a probe switches too often to draw
+    bottom.plot(means[:, 0], means[:, 3:], label=["Q1", "Q2"], linewidth=1)
     top.set(ylabel="temperature (°C)")
-    bottom.set(xlabel="time (s)", ylabel="heater (%)")
+    bottom.set(xlabel="time (s)", ylabel="heater (%), 20 s mean")
     for axes in (top, bottom):
         axes.grid(alpha=0.25)
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)

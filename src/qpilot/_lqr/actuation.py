@@ -9,7 +9,7 @@ from qpilot._lqr.runs import Runs
 from qpilot._lqr.timing import Timing, lag_weights
 
 MAX_DELAY = 12  # samples
-MAX_SUSPECTS = 6  # inputs that are each given a timing of their own
+_MAX_SUSPECTS = 6  # inputs that are each given a timing of their own
 
 
 def felt(runs: Runs, timing: Timing, slopes: bool = False) -> Runs:
@@ -41,7 +41,7 @@ Changes = Callable[[int, float], Iterable[tuple[int, float]]]  # from a delay an
 
 def alternatives(timing: Timing, suspects: Iterable[int], changes: Changes) -> list[Timing]:
     """Timings that differ from this one in smoothness, in all inputs alike, or in one suspect input."""
-    groups = [[i] for i in suspects]
+    groups = [[i] for i in suspects][:_MAX_SUSPECTS]
     groups += [list(range(len(timing.delay)))] * bool(groups)
     found = [replace(timing, smooth=not timing.smooth)]
     for group in groups:

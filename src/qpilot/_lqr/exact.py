@@ -43,9 +43,7 @@ def best_regression(runs: Runs) -> tuple[Regression, Timing]:
 
     least = residual(timing)
     while least > 1e-12:
-        others = actuation.alternatives(
-            timing, range(min(runs.u.shape[1], actuation.MAX_SUSPECTS)), actuation.any_delay
-        )
+        others = actuation.alternatives(timing, range(runs.u.shape[1]), actuation.any_delay)
         residuals = [residual(other) for other in others]
         if not min(residuals) < 0.95 * least:
             break

@@ -14,8 +14,9 @@ from qpilot._lqr.passes import Survey, information, survey
 from qpilot._lqr.runs import Runs
 from qpilot._types import Floats
 
+CONVINCING, SUGGESTIVE = 7.0, 2.5  # gains in log-likelihood
 _MAX_ROUNDS = 60
-_MANY_PARAMETERS = 500  # the information is then taken anew only every third round
+MANY_PARAMETERS = 500  # rounds are then dear: there are fewer, and they make do with rough information
 MAX_PARAMETERS = 2600  # entries of `steps`; the work grows with their square
 
 
@@ -53,7 +54,7 @@ class Estimate:
     survey: Survey
     information: Floats  # Fisher's, for the flattened `steps`
     prior: Prior
-    dispersion: float  # how much stretches of the log disagree; near 1 if the model is right
+    dispersion: float  # how much stretches of the log disagree with the fit; near 1 if the model is right
 
     @property
     def parameters(self) -> Parameters:
@@ -96,8 +97,9 @@ def refine(runs: Runs, start: Parameters, prior: Prior | None = None, rival: flo
     """
     here, prior = survey(runs, start), prior or Prior.around(start.steps, 1.0)
     size, stride = start.steps.size, _Stride(np.ones(len(start.variances)))
-    fisher, slopes = information(runs, start)
-    for done in range(_MAX_ROUNDS):
+    rounds, every = (_MAX_ROUNDS, 1) if size < MANY_PARAMETERS else (_MAX_ROUNDS // 4, 5)
+    fisher, _ = information(runs, start, every)
+    for done in range(rounds):
         steps = here.parameters.steps
         root = covariance_root(curvature_factor(fisher, prior.precision))
         prior = Prior.around(steps, (root**2).sum(axis=1).reshape(steps.shape))
@@ -105,14 +107,14 @@ def refine(runs: Runs, start: Parameters, prior: Prior | None = None, rival: flo
 
         here, gain = stride.take(runs, here, fisher, prior)
         plant_is_settled = promise < 0.05 * size  # well inside its own uncertainty, which is size / 2
-        finished = gain < 0.1 + 1e-4 * len(runs) * plant_is_settled or (
-            done > 7 and here.loss - 20 * gain > rival
-        )
-        if size < _MANY_PARAMETERS or done % 3 == 0 or finished:
-            fisher, slopes = information(runs, here.parameters)
-        if finished:
+        too_slow = done > 7 and here.loss - 20 * gain > rival
+        if gain < 0.1 + 1e-4 * len(runs) * plant_is_settled or too_slow:
             break
-    return Estimate(here, fisher, prior, _dispersion(fisher, prior, slopes))
+        if every == 1 or done % 3 == 1:
+            fisher, _ = information(runs, here.parameters, every)
+
+    fisher, slopes = information(runs, here.parameters)
+    return Estimate(here, fisher, prior, _dispersion(fisher, prior, slopes) + 2 * promise / size)
 
 
 @dataclass

@@ -98,8 +98,11 @@ def survey(runs: Runs, parameters: Parameters) -> Survey:
         return Survey(parameters, loss, slope, np.nan_to_num(np.log(seen / expected)).clip(-50, 50))
 
 
-def information(runs: Runs, parameters: Parameters) -> tuple[Floats, Floats]:
-    """Fisher's information J'J, and the slope J'ε within each of a few stretches of the log."""
+def information(runs: Runs, parameters: Parameters, every: int = 1) -> tuple[Floats, Floats]:
+    """Fisher's information J'J, and the slope J'ε within each of a few stretches of the log.
+
+    J'J may be estimated from `every` so many rows.
+    """
     steps = parameters.filter_steps
     n, size = len(steps), steps.size
     F = np.eye(n) + steps[:, :n]
@@ -110,7 +113,8 @@ def information(runs: Runs, parameters: Parameters) -> tuple[Floats, Floats]:
         errors = chunk.trace.innovation * np.sqrt(chunk.trace.precision)
         for start in range(0, len(errors), batch):
             J = kalman.sensitivities(chunk.rows, F, chunk.trace, start, min(start + batch, len(errors)), X)
-            total += J.T @ J
+            taken = J.reshape(-1, errors.shape[1], size)[-start % every :: every].reshape(-1, size)
+            total += every * (taken.T @ taken)
             slopes[(chunk.start + start) * _BLOCKS // len(runs)] += errors[start : start + batch].ravel() @ J
         return total, slopes
 

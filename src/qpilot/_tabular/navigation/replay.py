@@ -25,21 +25,35 @@ class Outcomes(NamedTuple):
         return Outcomes(self.lands[chosen], self.lengths[chosen], self.weights[chosen])
 
     def action_values(self, value: Floats, states: Ints) -> Floats:
-        targets = -self.lengths[states] + value[self.lands[states]]
-        return np.asarray(np.average(targets, axis=2, weights=self.weights[states]))
+        targets = value[self.lands]
+        targets -= self.lengths
+        return np.asarray(
+            np.einsum("sak,sak->sa", targets, self.weights)[states] / self.weights.sum(2)[states]
+        )
 
     def settle(self, goal: int, states: Ints, guess: Floats | None = None) -> Floats:
         """max Q in these states. One from which the goal cannot be reached is worth `hopeless`."""
-        value = np.full(len(self.lands), self.hopeless) if guess is None else guess.copy()
+        value = self._low_values(goal) if guess is None else guess.copy()
         value[goal] = 0
         states = states[states != goal]
-        while _update(self, value, states, self.hopeless) > 1e-8:
-            states = states[::-1].copy()  # so that values travel fast in every direction
-        return value
+        while True:
+            states = states[np.argsort(-value[states], kind="stable")]  # values travel from the goal outward
+            if any(_update(self, value, states, self.hopeless) <= 1e-8 for _ in range(8)):
+                return value
+
+    def _low_values(self, goal: int) -> Floats:
+        """Well below the values of the likeliest outcomes alone. From above, values settle far more slowly."""
+        from scipy.sparse import csc_array, csgraph
+
+        (n, n_moves, _), likeliest = self.lands.shape, self.weights.argmax(axis=2, keepdims=True)
+        lands, lengths, weights = (np.take_along_axis(part, likeliest, 2).ravel() for part in self)
+        lengths[weights == 0] = np.inf
+        backward = csc_array((lengths, lands, n_moves * np.arange(n + 1, dtype=np.int32)), (n, n))
+        return np.asarray(np.maximum(-20 * csgraph.dijkstra(backward, indices=goal), self.hopeless))
 
     @property
     def hopeless(self) -> float:
-        """Below any real value. From there, values settle in far fewer passes than from zero."""
+        """Below any real value."""
         return -1e4 * len(self.lands)
 
 

@@ -7,6 +7,7 @@ that touches the world.
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -81,7 +82,7 @@ def _drive(world: Physics, robot: Robot, move: int, rng: np.random.Generator) ->
     return landed, world.lengths[made]
 
 
-@kernel
+@partial(kernel, _nrt=False)  # it allocates nothing, so it need not count references
 def _explore(world: Physics, robot: Robot, pause: int, rng: np.random.Generator) -> None:
     lands, lengths, counts = robot.memory
     counters, visits, n_moves = robot.counters, robot.visits, lands.shape[1]

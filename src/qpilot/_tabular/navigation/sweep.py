@@ -25,7 +25,8 @@ from qpilot._tabular.navigation.world import Physics
 from qpilot._types import Bools, Floats, Ints
 
 TIE = 1e-7  # lengths that differ by less are equal, but for rounding
-STRETCH = 2**17  # moves between returns to Python, so that Ctrl-C is prompt
+DECISIONS = 2048  # between returns to Python, so that Ctrl-C is prompt
+WIDE_SEARCH = 2048  # cells passed, from which a search keeps to the rim of the known ground
 STATE, MOVES, SEARCHES = range(3)
 
 
@@ -60,8 +61,8 @@ def learn(
     robot = _new_robot(start, goal, beeline, len(world.lengths))
     finished = False
     for pause in pauses:
-        while not finished and (moves := int(robot.counters[MOVES])) < pause:
-            finished = _explore(world, robot, min(pause, moves + STRETCH), rng)
+        while not finished and robot.counters[MOVES] < pause:
+            finished = _explore(world, robot, pause, rng)
         yield _lesson(robot)
         if finished:
             return
@@ -113,8 +114,10 @@ def _drive(world: Physics, robot: Robot, move: int) -> tuple[int, float]:
 
 @kernel
 def _explore(world: Physics, robot: Robot, pause: int, rng: np.random.Generator) -> bool:
-    """Drive until the count of moves reaches `pause`. Return whether nothing is left to learn."""
-    while robot.counters[MOVES] < pause:
+    """Drive for a while, until the count of moves is `pause` at most. Return whether all is learned."""
+    for _ in range(DECISIONS):
+        if robot.counters[MOVES] >= pause:
+            break
         state = robot.counters[STATE]
         if _worth_trying(robot, state, not robot.knows_route[state]):
             move = _choose_untried(robot.lengths[state], robot.last_error, rng)
@@ -205,6 +208,13 @@ def shorten(
                 heappush(queue, (total + beeline[landed], landed + 0))  # + 0 widens it to 64 bits
 
 
+@inline
+def _toll(robot: Robot, state: int) -> float:
+    """The last moves worth trying lie where a route could only just win. Ground far within that costs more."""
+    margin: float = robot.from_start[robot.goal] - robot.from_start[state] - robot.beeline[state]
+    return 1 + max(0.0, margin) / 4
+
+
 @kernel
 def _search(robot: Robot, origin: int) -> list[int]:
     """The remembered moves, last first, to the next cell with a move worth trying. Empty if there is none."""
@@ -223,9 +233,10 @@ def _search(robot: Robot, origin: int) -> list[int]:
             target = state
             break
         passed.append(state)
+        toll = _toll(robot, state) if len(passed) > WIDE_SEARCH and not lost else 1.0
         for move in range(n_moves):
             landed = robot.start if robot.lands[state, move] == robot.goal else robot.lands[state, move]
-            total = robot.distance[state] + robot.lengths[state, move]
+            total = robot.distance[state] + toll * robot.lengths[state, move]
             is_better = robot.searched[landed] != search or total < robot.distance[landed] - TIE
             if robot.lengths[state, move] and is_better:
                 robot.searched[landed], robot.distance[landed] = search, total

@@ -70,7 +70,7 @@ class World:
         turns, chances = ([0, -1, 1], [1 - self.slip, *[self.slip / 2] * 2]) if self.slip else ([0], [1.0])
         made = np.add.outer(range(len(self.steps)), turns) % len(self.steps)
         lands = np.ascontiguousarray(self.physics.lands[:, made])
-        lengths, weights = (np.full(lands.shape, part) for part in (self.physics.lengths[made], chances))
+        lengths, weights = (np.broadcast_to(x, lands.shape) for x in (self.physics.lengths[made], chances))
         return Outcomes(lands, lengths, weights)
 
     def task(self, start: int, goal: int, reward: Reward) -> Task:
@@ -80,7 +80,7 @@ class World:
         rewards = -lengths if reward == "step" else (lands == goal).astype(float)
         lands[goal], rewards[goal] = goal, 0
         starts = (np.arange(len(lands)) == start).astype(float)
-        return Task(chances, lands.astype(np.int64), rewards, lands == goal, starts)
+        return Task(chances.copy(), lands.astype(np.int64), rewards, lands == goal, starts)
 
     def _landings(self) -> NDArray[np.int32]:
         """A move needs its target and, on a diagonal, both side cells, to be of the kind that it leaves."""

@@ -97,7 +97,7 @@ def test_every_result_has_a_plot_and_a_page(tmp_path):
         ("Taxi-v4 --env-options rainy", "JSON object"),
         ('Taxi-v4 --env-options {"rain":1}', "rain"),
         ("Taxi-v4 --curves a.csv --out a.csv", "named twice"),
-        ("task.npz --curves task.npz", "file of their own"),
+        ("Taxi-v4 --curves .", "it is a folder"),
         ("CartPole-v1 --bins 3,3", "4 real numbers"),
         ("CartPole-v1 --bins 5000", "memory"),
     ],

@@ -34,8 +34,8 @@ class Options(ScheduleOptions):
         "the default, or plain Q-learning, which any flag for γ, α or ε also chooses"
     )
     steps: int | None = option("the moves to make with paper, or the most to make with sweep", metavar="N")
-    csv: Path | None = option("write the path here, in the map's frame", metavar="FILE.csv")
-    policy: Path | None = option("write where to head from each place here", metavar="FILE.csv")
+    csv: Path | None = option("write the path here, in the map's frame", metavar="FILE.csv", writes=True)
+    policy: Path | None = option("write where to head from each place here", metavar="FILE.csv", writes=True)
     progress: bool = option("show the progress of a long run", True)
 
 
@@ -72,10 +72,3 @@ def _check_flags(options: Options) -> None:
             raise InputError(f"--{name} is for one problem, so it does not go with --scen.")
     if options.sample is not None and not options.scen:
         raise InputError("--sample takes problems from a scenario, so it needs --scen.")
-    taken = {Path(name).resolve() for name in (options.map, options.scen) if name}
-    for path in filter(None, (options.out, options.report, options.csv, options.policy)):
-        if path.is_dir() or path.resolve() in taken:
-            raise InputError(
-                f"Cannot write {path}: it is a folder, or is named twice. Give another file name."
-            )
-        taken.add(path.resolve())

@@ -34,15 +34,12 @@ class Options(ScheduleOptions):
     bins: tuple[int, ...] | None = option("bins for a Box, in all dimensions or in each", metavar="N,...")
     judge_gamma: float | None = option("the discount of steps_to_optimal (default: γ)", metavar="G")
     resume: Path | None = option("carry a saved run on, until it has made --steps", metavar="FILE")
-    curves: Path | None = option("write the learning curves here", metavar="FILE.csv")
+    curves: Path | None = option("write the learning curves here", metavar="FILE.csv", writes=True)
     threads: int | None = option("threads that share the seeds (default: all cores)", metavar="N")
     progress: bool = option("show the progress of a long run", True)
 
 
 def run(options: Options) -> TrainResult:
-    inputs = {Path(name).resolve() for name in (options.env, options.resume, options.initial_from) if name}
-    if options.curves and (options.curves.is_dir() or options.curves.resolve() in inputs):
-        raise InputError(f"Cannot write the curves to {options.curves}. Give them a file of their own.")
     result = _learn(options, options.steps)
     if options.curves:
         result.save_curves(options.curves)

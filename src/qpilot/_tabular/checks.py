@@ -1,17 +1,19 @@
 """Check the numbers that users pass, and say what is wrong with them."""
 
+from __future__ import annotations
+
 import math
 import os
 from collections.abc import Collection
 from contextlib import suppress
 from numbers import Real
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from qpilot._errors import InputError
-from qpilot._types import Floats
+
+if TYPE_CHECKING:
+    from qpilot._types import Floats
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
@@ -35,6 +37,8 @@ def one_of(name: str, value: Any, choices: Collection[str]) -> None:
 
 
 def finite_array(name: str, value: Any) -> Floats:
+    import numpy as np  # here, since `--help` reaches this module through the schedules
+
     try:
         array = np.asarray(value, float)
     except (TypeError, ValueError) as error:

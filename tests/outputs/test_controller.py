@@ -60,6 +60,11 @@ def test_no_steady_error_with_a_load_and_a_wrong_model(log, result, motor, gain)
     assert x[-1] == pytest.approx([2, 0], abs=1e-8)
 
 
+def test_the_integral_action_keeps_pace_with_the_loop(motor):
+    slowest = 1 / np.abs(motor.poles).min()
+    assert 0.3 * slowest < motor.controller([2, 0]).integral_time < 1.5 * slowest
+
+
 def test_a_delay_is_carried_in_the_controller():
     x, u = reference_log(MOTOR, np.random.default_rng(0), noise=0, disturbance=0)
     late = qpilot.learn_lqr(MOTOR.dt, x[:-3], u[3:], 1, 1)

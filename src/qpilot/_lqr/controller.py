@@ -88,7 +88,7 @@ class Controller:
 
     def margins(self) -> list[Margins]:
         """The gain, phase and delay margins at each input, on the plant that the data imply."""
-        return self._mode.feedback.margins(self.loop.model, self.dt)
+        return self._mode.feedback.margins(self.loop.plant, self.dt)
 
     def state_space(self, with_setpoint: bool = False) -> tuple[Floats, Floats, Floats, Floats]:
         """A, B, C and D from y − y_op to u − u_op, without limits. `with_setpoint` adds the inputs r − y_op."""
@@ -174,6 +174,7 @@ def state_controller(
     trace = np.diag((1e-6 * fit.spread[: model.n]) ** 2)  # so that an exact log has a cost to compare with
     loop = Loop(
         model=plant,
+        plant=Plant.of(fit.timing.extend(sampled), C),
         plausible=Plant.of(plausible, C),
         K=result.K_sampled,
         cost=result.cost,

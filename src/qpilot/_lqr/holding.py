@@ -46,14 +46,17 @@ class Holding:
         N = pushes @ amounts
         miss = np.eye(len(Y)) - Y @ N
         doubt = 4 * np.median(np.abs(miss @ plausible_Y @ N), axis=0) + 0.01 * scale / scale.T
-        return cls(pushes, N, states @ N, U @ N, miss, doubt, _response_time(loop, states @ pushes))
+        return cls(
+            pushes, N, states @ N, U @ N, miss, doubt, _response_time(loop, Y @ N / scale, states @ pushes)
+        )
 
     @property
     def count(self) -> int:
         return int(self.pushes.shape[1])
 
 
-def _response_time(loop: Loop, starts: Floats) -> float:
-    P = loop.model.cost_matrix(np.diag(np.append(loop.y_spread**-2, 0 * loop.u_spread)), loop.K)
-    sizes = np.sum((loop.model.C @ starts / loop.y_spread[:, None]) ** 2, axis=0)
+def _response_time(loop: Loop, held: Floats, starts: Floats) -> float:
+    """`held` maps y to the part of it that is held, in spreads. The rest, such as a speed, does not count."""
+    P = loop.model.cost_matrix(np.pad(held.T @ held, (0, len(loop.u_op))), loop.K)
+    sizes = np.sum((held @ loop.model.C @ starts) ** 2, axis=0)
     return float(2 * np.mean(np.diag(starts.T @ P @ starts) / sizes)) if len(sizes) else 2.0

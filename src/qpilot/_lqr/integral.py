@@ -52,7 +52,7 @@ class Integral:
 
     def tracking(self) -> int:
         """The fastest rung that is quiet, keeps the margins, and would still be safe at twice its rate."""
-        loop, plain_margins = self._loop, self._loop.plain.margins(self._loop.model, 1.0)
+        loop, plain_margins = self._loop, self._loop.plain.margins(self._loop.plant, 1.0)
         unfelt = float(np.diag(loop.cost.R) @ (_UNFELT * loop.u_spread) ** 2)
 
         def is_calm(rung: int) -> bool:
@@ -64,7 +64,7 @@ class Integral:
                 new.phase >= min(45, 0.75 * old.phase)
                 and new.gain_up >= min(2.5, old.gain_up**0.75)
                 and new.gain_down <= max(0.4, old.gain_down**0.75)
-                for new, old in zip(self.feedback(rung).margins(loop.model, 1.0), plain_margins, strict=True)
+                for new, old in zip(self.feedback(rung).margins(loop.plant, 1.0), plain_margins, strict=True)
             )
             lost = self._stable(_SLOWEST) & ~self._stable(rung - _DOUBLE)
             return keeps_margins and bool(lost.mean() <= MAX_UNSTABLE_SHARE)

@@ -79,6 +79,7 @@ class Loop:
     """An optimal gain u = −K s for a model, and what is known around it."""
 
     model: Plant
+    plant: Plant  # the model, with any lag that the gain leaves out
     plausible: Plant  # a stack of plants that the data cannot tell from the model
     K: Floats
     cost: Cost

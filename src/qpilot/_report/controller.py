@@ -72,7 +72,7 @@ def _held_best(controller: Controller) -> Floats:
 
 def _response(controller: Controller, setpoint: Floats, load: Floats, steps: float) -> tuple[Any, ...]:
     """t, y − y_op and u − u_op on the implied plant, from rest."""
-    plant, stride = controller.loop.model, int(steps // _POINTS) + 1
+    plant, stride = controller.loop.plant, int(steps // _POINTS) + 1
     joint, K = controller.law.tracking.feedback.around(plant)
     push = controller.law.holding.N @ setpoint
     final = joint.steady_states(K, joint.G @ push + np.pad(plant.G @ load, (0, joint.n - plant.n)))

@@ -137,6 +137,7 @@ class OutputResult(Result):
         plant, (measured, avoidable) = model.plant(), _least_costs(model, self.cost, self.K)
         return Loop(
             model=plant,
+            plant=plant,
             plausible=fit.plausible.plant(),
             K=self.K,
             cost=self.cost,

@@ -181,6 +181,17 @@ def test_a_longer_path_is_never_called_a_shortest_one():
     assert refused
 
 
+def test_the_papers_method_takes_a_temperature():
+    assert qpilot.navigate(np.zeros((4, 6)), (0, 0), (5, 0), temperature=1).length == 5
+
+
+def test_a_large_cluttered_map_gives_dijkstras_length():
+    """Here the last searches are wide ones."""
+    walls, start, goal = joined(0, shape=(300, 300), density=0.25)
+    best = reference.distances(walls, start)[goal[::-1]]
+    assert qpilot.navigate(walls, start, goal).length == pytest.approx(best)
+
+
 def test_act_follows_the_path():
     result = qpilot.navigate("office")
     assert [result.act(point).tolist() for point in result.path] == [*result.path[1:].tolist(), [39, 21]]

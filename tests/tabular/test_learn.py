@@ -155,3 +155,49 @@ def test_curves_are_saved_as_csv(tmp_path):
         "training_return": "3.0",
         "start_value": "3.0",
     }
+
+
+def corridor(length, slip=0.0):
+    """Action 0 goes back one state. Action 1 goes on, unless it slips back, and earns 1000 at the far end."""
+    back, on = np.eye(length)[np.maximum(np.arange(length) - 1, 0)], np.eye(length, k=1)
+    R = np.zeros((length, 2, length))
+    R[..., -1] = 1000
+    return np.stack([back, slip * back + (1 - slip) * on], axis=1), R
+
+
+def test_a_cost_for_each_step_does_not_hide_a_far_reward():
+    P, R = corridor(50)
+    P[:, 0] = np.eye(50)[0]
+    R[1:] -= 0.1
+    R[0, 1] -= 0.1  # so only staying at the start is free
+    assert qpilot.learn(MDP(P, R, start=0, terminal=[49]), seeds=3).policies[:, :49].all()
+
+
+@pytest.mark.parametrize(("length", "slip", "lure"), [(60, 0.4, 0.005), (300, 0.3, 0)])
+def test_arrays_with_no_time_limit_are_explored_to_their_slowest_state(length, slip, lure):
+    P, R = corridor(length, slip)
+    R[0, 0] = lure
+    result = qpilot.learn(MDP(P, R, start=0, terminal=[length - 1]), seeds=3)
+    assert result.policies[:, : length - 1].mean() > 0.98
+    assert result.steps_to_optimal
+    assert result.mean_return == pytest.approx(1000, rel=0.02)
+
+
+def test_an_environment_with_a_trap_and_no_time_limit_is_started_again():
+    class Trap(gym.Env):
+        """In state 0, action 0 earns 1, and action 1 falls into state 1 for ever."""
+
+        observation_space = action_space = gym.spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.state = 0
+            return 0, {}
+
+        def step(self, action):
+            self.state |= action
+            return self.state, 1 - self.state, False, False, {}
+
+    result = qpilot.learn(Trap(), 120_000, seeds=4)
+    np.testing.assert_allclose(result.tables[:, 0], [[100, 0]] * 4, atol=1e-3)
+    assert result.mean_return == 1000

@@ -42,7 +42,8 @@ def observation_coding(space: gym.Space[Any], bins: Any, play: Callable[[int], l
     survey = cache(partial(play, SURVEY_STEPS))
 
     def seen(place: Place, i: int) -> Floats:
-        return np.array([np.ravel(reduce(getitem, place, observation))[i] for observation in survey()], float)
+        parts = np.array([reduce(getitem, place, observation) for observation in survey()], float)
+        return parts.reshape(SURVEY_STEPS, -1)[:, i]
 
     def code_box(box: spaces.Box, place: Place) -> Coding:
         if is_countable(box):

@@ -36,9 +36,7 @@ def published_task(env: gym.Env[Any, Any]) -> Task:
         width = max(map(len, rows))
         padded = [[*row, *[(0, first_state, 0, True)] * (width - len(row))] for row in rows]
         table = np.array(padded, float).reshape(states, actions, width, 4)
-        start = np.array(getattr(core, "initial_state_distrib", np.full(states, 1 / states)), float).reshape(
-            states
-        )
+        start = np.full(states, getattr(core, "initial_state_distrib", 1 / states), float)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(
             "The environment's P[s][a] must list (probability, next state, reward, terminated), "
@@ -49,12 +47,9 @@ def published_task(env: gym.Env[Any, Any]) -> Task:
     chances_add_up = all(np.allclose(p.sum(-1), 1) and p.min() >= 0 for p in (probability, start))
     if not (chances_add_up and np.isfinite(table).all() and np.isin(next_state, np.arange(states)).all()):
         raise InputError("The environment's P has chances that do not add up to 1, or a value out of range.")
-    allowed = (
-        np.array([core.action_mask(s) for s in range(states)], bool) if isinstance(core, TaxiEnv) else None
-    )
-    return Task(
-        probability, next_state.astype(np.int64), reward, terminated != 0, start, allowed, time_limit(env)
-    )
+    masks = np.array([*map(core.action_mask, range(states))], bool) if isinstance(core, TaxiEnv) else None
+    next_state, limit = next_state.astype(np.int64), time_limit(env)
+    return Task(probability, next_state, reward, terminated != 0, start, masks, limit)
 
 
 def time_limit(env: gym.Env[Any, Any]) -> int | None:
@@ -69,9 +64,8 @@ def _check_trust(env: gym.Env[Any, Any]) -> None:
             f"{type(core).__name__} does not publish its transitions as P, so it has no exact optimum."
         )
     for layer in outer:
-        if type(layer) not in _SIMULATED_WRAPPERS + _WATCHING_WRAPPERS or not _is_unpatched(
-            layer, type(layer)
-        ):
+        is_harmless = type(layer) in _SIMULATED_WRAPPERS + _WATCHING_WRAPPERS
+        if not (is_harmless and _is_unpatched(layer, type(layer))):
             raise InputError(
                 f"The wrapper {type(layer).__name__} may change the task that P describes. "
                 "For the task without it, pass env.unwrapped."

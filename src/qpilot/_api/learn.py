@@ -9,7 +9,8 @@ import gymnasium as gym
 import numpy as np
 
 from qpilot._adapters import spaces, toy_text
-from qpilot._adapters.stepping import Numbered, Stepper
+from qpilot._adapters.numbered import Numbered
+from qpilot._adapters.stepping import Stepper
 from qpilot._api.tasks import Source, open_source
 from qpilot._errors import InputError, NotLearned
 from qpilot._io.saved import load
@@ -159,6 +160,4 @@ def _step_all(
     view = Numbered(env, result.observations, result.actions)
     for learner, bookmark in zip(result.learners, result.bookmarks, strict=True):
         in_rounds(Stepper(view, learner, bookmark).run, until - learner.steps, 1, report)
-        usual_length = learner.steps // learner.episodes if learner.episodes >= 10 else 0
-        horizon = toy_text.time_limit(env) or max(exact.HORIZON, 10 * usual_length)
-        bookmark.mean_return = view.trial(learner, bookmark.seed + 2**31, horizon)
+        bookmark.mean_return = view.trial(learner, bookmark.seed + 2**31)

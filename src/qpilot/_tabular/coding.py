@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from qpilot._errors import InputError
 from qpilot._jit import kernel
 from qpilot._types import Floats
+
+_FLOAT32 = np.dtype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -38,9 +40,8 @@ class Integers:
     def value(self, index: int) -> Any:
         if not self.shape:
             return self.starts[0] + index
-        return (
-            np.add(np.unravel_index(index, self.counts), self.starts).astype(self.dtype).reshape(self.shape)
-        )
+        numbers = np.add(np.unravel_index(index, self.counts), self.starts)
+        return numbers.astype(self.dtype).reshape(self.shape)
 
 
 @dataclass(frozen=True)
@@ -60,14 +61,14 @@ class Bins:
         return np.array([[len(edges), *edges, *[0] * (width - len(edges))] for edges in self.edges], float)
 
     def index(self, value: Any) -> int:
-        if not (type(value) is np.ndarray and value.ndim == 1 and value.dtype.char == "f"):
+        if not (type(value) is np.ndarray and value.ndim == 1 and value.dtype is _FLOAT32):
             value = np.array(value, float).ravel()
         if (index := _cell(self._grid, value)) < 0:
             raise ValueError
         return index
 
 
-@kernel
+@partial(kernel, nogil=False)  # it is too short to let go of the GIL
 def _cell(grid: Floats, values: NDArray[Any]) -> int:
     """The number of the cell that holds these values, or −1 if none does."""
     if len(values) != len(grid):
@@ -93,10 +94,8 @@ class Product:
         return int(math.prod(part.size for part in self.parts))
 
     def index(self, value: Any) -> int:
-        index = 0
-        for part, item in zip(
-            self.parts, [value[key] for key in self.keys] if self.keys else value, strict=True
-        ):
+        index, items = 0, [value[key] for key in self.keys] if self.keys else value
+        for part, item in zip(self.parts, items, strict=True):
             index = index * part.size + part.index(item)
         return index
 

@@ -68,12 +68,7 @@ class Curves:
         """The header and the rows of a CSV file. A figure that does not exist is left empty."""
         values = np.full_like(self.returns, np.nan) if self.values is None else self.values
         rows = (
-            [
-                seed,
-                int(step),
-                int(episodes),
-                *("" if np.isnan(figure) else float(figure) for figure in figures),
-            ]
+            [seed, int(step), int(episodes), *("" if np.isnan(x) else float(x) for x in figures)]
             for seed in range(len(values))
             for step, episodes, *figures in zip(
                 self.steps, self.episodes[seed], self.returns[seed], values[seed], strict=True

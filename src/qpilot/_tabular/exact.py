@@ -72,17 +72,16 @@ def start_values(task: Task, policies: NDArray[np.uint16], gamma: float) -> Floa
     """Each policy's expected discounted return from the start, to about five digits."""
     model, V, values = _model(task), np.zeros(task.shape[0]), np.empty(len(policies))
     passes, tolerance = (5_000, 1e-9) if gamma == 1 else (MAX_PASSES, 1e-5 * (1 - gamma))
-    for i, policy in enumerate(
-        policies
-    ):  # each starts from the values of the last, unless loops would keep them
-        V *= gamma < 1
+    for i, policy in enumerate(policies):
+        V *= gamma < 1  # each starts from the values of the last, unless loops would keep them
         values[i] = _evaluate(*model, task.start, policy, V, gamma, passes, tolerance)
     return values
 
 
 def expected_return(task: Task, policy: Ints) -> float:
     """The mean undiscounted return of an episode, up to the time limit."""
-    horizon = min(task.time_limit or HORIZON, MAX_HORIZON)
+    stretch = task.stretch if task.terminated.any() else 1  # an episode that can end is given time to
+    horizon = min(stretch * (task.time_limit or HORIZON), MAX_HORIZON)
     return _expected_return(*_model(task), task.start, policy.astype(np.uint16), horizon)
 
 
@@ -94,9 +93,8 @@ def _model(task: Task) -> Model:
 
 def _optimal_values(model: Model, allowed: Bools, gamma: float) -> Floats:
     V, passes = np.zeros(len(allowed)), max(1, min(10_000, 20_000_000 // model[0].size))
-    for _ in range(
-        0, MAX_PASSES if gamma < 1 else max(20_000, 2 * len(V)), passes
-    ):  # return often, for Ctrl-C
+    most_passes = MAX_PASSES if gamma < 1 else max(20_000, 2 * len(V))
+    for _ in range(0, most_passes, passes):  # return often, for Ctrl-C
         if _improve(*model, allowed, V, gamma, passes):
             return V
         if gamma < 1 and len(V) <= DIRECT_STATES:

@@ -8,13 +8,13 @@ Numba's cache watches one file, so the rules and their codes all stand here.
 """
 
 from collections.abc import Iterator
-from inspect import isgeneratorfunction
-from typing import Any, TypeAlias, cast
+from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy import uint32, uint64
 
-from qpilot._jit import Function, inline, kernel
+from qpilot._jit import inline, kernel
 from qpilot._tabular.layout import Aids, Table, World
 from qpilot._types import Floats
 
@@ -28,6 +28,9 @@ STEPS, EPISODE_STEPS, EPISODES, VISITS = range(4)
 REQUEST, STATE, ACTION, REWARD, NEXT_STATE, TERMINATED, TRUNCATED = range(7)
 ACT, UPDATE, UPDATE_AND_ACT, APPLY_MASK = range(4)
 REFUSED = -1
+
+EXPEDITION_EVERY, EXPEDITION_LENGTH = 250_000, 50_000  # steps
+LONG_EPISODE_EVERY = 16
 
 UNDECIDED = uint32(2**32 - 1)  # in place of a state or an action
 _BARRIER = np.array([-np.inf, 0.0])  # added to the value of an action that is forbidden, or allowed
@@ -63,16 +66,13 @@ def _scheduled(table: Table, schedule: Any, age: Any, visits: Any) -> Any:
     """A schedule's value now. `age` and `visits` leave out the present step, and k counts it."""
     if schedule.form == CONSTANT:
         return schedule.end
-    run, clock = table.run[0], schedule.clock
-    past = (
-        run.steps
-        if clock == STEPS
-        else run.episodes
-        if clock == EPISODES
-        else visits
-        if clock == VISITS
-        else age
-    )
+    past = age
+    if schedule.clock == STEPS:
+        past = table.run[0].steps
+    elif schedule.clock == EPISODES:
+        past = table.run[0].episodes
+    elif schedule.clock == VISITS:
+        past = visits
     k = past + 1
     if schedule.form == MINUS:
         return max(0.0, schedule.end - 1 / k)
@@ -278,6 +278,13 @@ def _leak(table: Table) -> Any:
 
 
 @inline
+def _boldness(table: Table) -> Any:
+    """The hope may be too small to pay for a long or costly way. So now and then it is far greater."""
+    number, elapsed = divmod(table.run[0].steps, EXPEDITION_EVERY)
+    return max(1.0, 100.0 * number * number) if elapsed < EXPEDITION_LENGTH else 1.0
+
+
+@inline
 def _replay(table: Table, aids: Aids, s: Index, arrived: bool) -> None:
     """Set each value of s to the mean of its Q-learning targets, over all that is remembered.
 
@@ -287,7 +294,7 @@ def _replay(table: Table, aids: Aids, s: Index, arrived: bool) -> None:
     run, note = table.run[0], aids.notes[s]
     hope = run.highest + max(run.highest - run.lowest, 1e-100)
     top = allowed_top = -np.inf
-    leak = _leak(table)
+    leak, boldness = _leak(table), _boldness(table)
     for a in range(table.Q.shape[1]):
         pair, visits = aids.pairs[s, a], table.visits[s, a]
         ahead = hoped_ahead = 0.0
@@ -299,11 +306,12 @@ def _replay(table: Table, aids: Aids, s: Index, arrived: bool) -> None:
             if leak and pair.rewards == 0 and known.met <= note.met:
                 weight *= 1 - leak
             ahead += weight * known.value
-            hoped_ahead += weight * (table.ranks[memory.state].top if known.met else hope)
+            hoped_ahead += weight * (table.ranks[memory.state].top if known.met else boldness * hope)
             place = memory.earlier
             run.credit -= 1
         gamma = _scheduled(table, table.rules[0].discount, np.int64(pair.age), max(visits - 1, 0))
-        table.Q[s, a] = (pair.rewards + gamma * hoped_ahead + hope) / (visits + 1)
+        imagined = hope * max(1.0, boldness / (1 << min(visits, 62))) if boldness > 1 else hope
+        table.Q[s, a] = (pair.rewards + gamma * hoped_ahead + imagined) / (visits + 1)
         if visits:
             aids.estimates[0, s, a] = estimate = (pair.rewards + gamma * ahead) / visits
             run.highest, run.lowest = max(run.highest, estimate), min(run.lowest, estimate)
@@ -418,12 +426,8 @@ def _pass_mark(table: Table, aids: Aids | None) -> None:
 # The entries
 
 
-def _entry(function: Function) -> Function:
-    """A kernel that counts no references. It allocates nothing, and counting would cost far more than the rules."""
-    compiled: Any = kernel(function)
-    compiled.targetoptions["_nrt"] = False
-    compiled.targetoptions["nogil"] = not isgeneratorfunction(function)  # one step is too short to let go
-    return cast(Function, compiled)
+# The rules allocate nothing, and counting references would cost far more than they do.
+_entry = partial(kernel, _nrt=False)
 
 
 @_entry
@@ -438,6 +442,13 @@ def _start(table: Table, world: World) -> Index:
     coin, bits = _draw(table)
     outcome = world.starts[_below(len(world.starts), bits)]
     return outcome.state if coin < outcome.keep else world.starts[outcome.alias].state
+
+
+@inline
+def _is_out_of_time(table: Table, world: World) -> Any:
+    """Past the time limit, one episode in every few may still go on, up to the long one."""
+    run = table.run[0]
+    return (run.episodes + 1) % LONG_EPISODE_EVERY != 0 or run.age >= world.long_time_limit
 
 
 @_entry
@@ -457,7 +468,7 @@ def simulate(table: Table, aids: Aids | None, world: World, until: int) -> None:
                     outcome = moves[s, a, outcome.alias]
             a = _update(table, aids, s, a, outcome.reward, outcome.state, outcome.terminated)
             s = outcome.state
-            if outcome.terminated or run.age == world.time_limit:
+            if outcome.terminated or (run.age >= world.time_limit and _is_out_of_time(table, world)):
                 _end_episode(table)
                 s, a = _start(table, world), UNDECIDED
         _pass_mark(table, aids)
@@ -501,7 +512,7 @@ def _answer(table: Table, aids: Aids | None, mail: Floats) -> int:
     return int(a)
 
 
-@_entry
+@partial(_entry, nogil=False)  # one step is too short to let go of the GIL
 def serve(table: Table, aids: Aids | None, mail: Floats) -> Iterator[int]:
     """Answer the request in `mail`, each time that it is resumed, which spares passing the arrays."""
     while True:

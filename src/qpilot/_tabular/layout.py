@@ -99,3 +99,4 @@ class World(NamedTuple):
     moves: Records  # (states, actions, outcomes)
     starts: Records
     time_limit: int
+    long_time_limit: int  # of one episode in every few

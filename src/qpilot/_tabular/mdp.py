@@ -44,16 +44,10 @@ def task_from_arrays(mdp: MDP, time_limit: int | None) -> Task:
     probability /= probability.sum(2, keepdims=True)
 
     # Without fresh starts, a learner that falls into a closed set of states would never see the rest.
-    time_limit = time_limit or min(max(100, 2 * len(P)), 10_000)
-    return Task(
-        probability,
-        next_state,
-        reward,
-        terminal[next_state],
-        _start(mdp.start, terminal),
-        allowed,
-        time_limit,
-    )
+    # Without some long episodes, it would never see the states that are slow to reach.
+    time_limit, stretch = (time_limit, 1) if time_limit else (min(max(100, 2 * len(P)), 10_000), 16)
+    start = _start(mdp.start, terminal)
+    return Task(probability, next_state, reward, terminal[next_state], start, allowed, time_limit, stretch)
 
 
 def _rewards(rewards: ArrayLike, shape: tuple[int, ...]) -> Floats:
@@ -76,18 +70,15 @@ def _terminal(terminal: ArrayLike | None, count: int) -> Bools:
         return given.astype(bool)
     if np.asarray(terminal).dtype == bool:
         raise InputError(f"terminal must have a flag for each of the {count} states, not {given.size}.")
-    return np.isin(
-        np.arange(count), [checks.whole("A terminal state", s, 0, count - 1) for s in given.ravel().tolist()]
-    )
+    states = [checks.whole("A terminal state", s, 0, count - 1) for s in given.ravel().tolist()]
+    return np.isin(np.arange(count), states)
 
 
 def _start(start: ArrayLike | None, terminal: Bools) -> Floats:
     if start is None:
         chances = 1.0 * (~terminal | terminal.all())
     elif (chances := checks.finite_array("start", start)).ndim == 0:
-        chances = 1.0 * (
-            np.arange(len(terminal)) == checks.whole("start", chances.item(), 0, len(terminal) - 1)
-        )
+        chances = np.eye(1, len(terminal), checks.whole("start", chances.item(), 0, len(terminal) - 1))[0]
     elif chances.shape == terminal.shape:
         _check_chances("start", chances, needed=np.array(True))
     else:

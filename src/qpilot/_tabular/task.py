@@ -23,6 +23,7 @@ class Task:
     start: Floats  # (states,): the chance that an episode starts in each
     allowed: Bools | None = None  # (states, actions): the action mask
     time_limit: int | None = None  # an episode is truncated after this many steps
+    stretch: int = 1  # while learning, one episode in every few may be this many times as long
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -38,7 +39,8 @@ class Task:
         moves = _outcomes(self.probability, self.next_state)
         moves["reward"], moves["terminated"] = self.reward, self.terminated
         starts = np.flatnonzero(self.start)
-        return World(moves, _outcomes(self.start[starts], starts), self.time_limit or -1)
+        limit = self.time_limit or 2**62
+        return World(moves, _outcomes(self.start[starts], starts), limit, limit * self.stretch)
 
 
 def _outcomes(probability: Floats, states: Ints) -> NDArray[np.void]:

@@ -29,7 +29,7 @@ def simulate_all(
     learners: list[Learner], task: Task, until: int, threads: int | None, report: Callable[[int], object]
 ) -> None:
     """Bring every seed to `until` steps, abreast. Each has its own arrays, so threads change nothing."""
-    threads = min(threads or _cores(), len(learners))
+    threads = min(threads or usable_cores(), len(learners))
     share = -(-len(learners) // threads)
     teams = [learners[first : first + share] for first in range(0, len(learners), share)]
     made = min(learner.steps for learner in learners)
@@ -46,13 +46,12 @@ def simulate_all(
         for other in others:
             other.result()
 
+    first_stride = max(1, 2**15 // share)
     with ThreadPoolExecutor(threads) as pool:
-        in_rounds(
-            run_round, until - made, max(1, 2**15 // share), lambda steps: report(steps * len(learners))
-        )
+        in_rounds(run_round, until - made, first_stride, lambda steps: report(steps * len(learners)))
 
 
-def _cores() -> int:
+def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 

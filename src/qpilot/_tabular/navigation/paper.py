@@ -23,7 +23,7 @@ def settings(reward: Reward, choices: Choices) -> Settings:
     defaults = {
         "discount": VariableDiscount(GAMMA[reward]),
         "learning_rate": LEARNING_RATE,
-        "epsilon": EPSILON,
+        "epsilon": None if "temperature" in named else EPSILON,
     }
     return settle(defaults | named)  # type: ignore[arg-type]
 

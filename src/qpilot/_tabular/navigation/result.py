@@ -79,27 +79,16 @@ class NavigationResult(Result):
         return "moves", "shortest length / greedy path's length", moves, efficiency
 
     def summary(self) -> dict[str, Any]:
-        names = (
-            "path",
-            "length",
-            "shortest_length",
-            "clearance",
-            "moves",
-            "moves_to_goal",
-            "moves_to_optimal",
-        )
-        figures = {name: getattr(self, name) for name in names}
+        names = ("path", "length", "shortest_length", "clearance", "moves", "moves_to_goal")
+        figures = {name: getattr(self, name) for name in (*names, "moves_to_optimal")}
         if self.settings["slip"]:
             figures |= {"expected_length": self.length, "policy": self.policy_table()}
         return figures | {"unit": self.grid.unit, "method": self.settings["method"]}
 
     def __str__(self) -> str:
         start, goal = map(spell, self.grid.points(self.ends))
-        where, unit, slip = (
-            f"from {start} to {goal} on {self.grid.name}",
-            self.grid.unit,
-            self.settings["slip"],
-        )
+        where = f"from {start} to {goal} on {self.grid.name}"
+        unit, slip = self.grid.unit, self.settings["slip"]
         if self.length == math.inf:
             return f"No path was learned {where}."
         best = f"the least possible is {self.shortest_length:.6g}"
@@ -107,10 +96,8 @@ class NavigationResult(Result):
             title = f"A policy {where}, for wheels that slip on {100 * slip:g}% of moves"
             rows = {"expected length": f"{self.length:.6g} {unit} ({best})"}
         elif self.cause:
-            title, rows = (
-                f"A path {where}, NOT a shortest one",
-                {"length": f"{self.length:.6g} {unit} ({best})"},
-            )
+            title = f"A path {where}, NOT a shortest one"
+            rows = {"length": f"{self.length:.6g} {unit} ({best})"}
         else:
             title, rows = f"A shortest path {where}", {"length": f"{self.length:.6g} {unit}"}
         rows["least clearance"] = f"{self.clearance:.3g} {unit}"

@@ -160,11 +160,16 @@ class _Record:
         excess = self.verdict.length / self.judge.best - 1
         fault = f"is {100 * excess:.2g}% longer than the shortest" if excess < 1 else "is over twice too long"
         fault = "does not reach the goal" if excess == math.inf else fault
-        advice = "Allow more steps, or use the default method." if plan.paper else "Allow more steps."
-        advice = (
-            advice if plan.paper or self.lesson.moves >= (plan.steps or math.inf) else "Try another seed."
-        )
-        return f"After {self.lesson.moves:,} moves, the learned path {fault}. {advice}"
+        return f"After {self.lesson.moves:,} moves, the learned path {fault}. {self._advice(plan)}"
+
+    def _advice(self, plan: Plan) -> str:
+        if not plan.paper:
+            return "Allow more steps." if self.lesson.moves == plan.steps else "Try another seed."
+        if plan.reward == "goal" and len(self.world.steps) == 8:
+            return (
+                "A reward at the goal counts moves, not length. Use four directions, or the default method."
+            )
+        return "Allow more steps, or use the default method."
 
 
 def _why_unreachable(world: World, start: int, goal: int) -> str:

@@ -1,7 +1,6 @@
 """Learn many problems on one map, side by side, and hold each to its published length."""
 
 import math
-import os
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from threading import Event
@@ -14,6 +13,7 @@ from qpilot._progress import progress_bar
 from qpilot._tabular.navigation.result import ScenarioResult
 from qpilot._tabular.navigation.run import Plan, run
 from qpilot._tabular.navigation.world import World
+from qpilot._tabular.training import usable_cores
 
 ROUNDING = 0.0051  # of published lengths
 STATES_AT_ONCE = 750_000  # over all threads, which bounds the memory
@@ -47,15 +47,13 @@ def run_scenario(
         if ends is None:
             return _Score(math.inf, math.inf, False, 0)
         result = run(world, *ends, plan, rng, check_stop, detailed=False)
-        if (
-            world.radius or world.slip or len(world.steps) != 8
-        ):  # then the published length is not this robot's
+        if world.radius or world.slip or len(world.steps) != 8:  # the published length is another robot's
             return _Score(result.length, result.shortest_length, not result.cause, result.moves)
         agrees = abs(result.length - problem.length) <= ROUNDING
         return _Score(result.length, problem.length, agrees and not result.cause, result.moves)
 
     places = [_locate(world, problem) for problem in problems]
-    threads = max(1, min(os.cpu_count() or 1, STATES_AT_ONCE // len(world.cells)))
+    threads = max(1, min(usable_cores(), STATES_AT_ONCE // len(world.cells)))
     scores = []
     with ThreadPoolExecutor(threads) as pool, progress_bar(len(problems), "problems", progress) as bar:
         try:

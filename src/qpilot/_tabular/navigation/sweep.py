@@ -6,7 +6,7 @@ An untried move is worth minus the beeline from its cell to the goal, which no r
 leads is never guessed. The robot behaves in one of two ways:
 
 - While it knows no route to the goal from where it stands, it is greedy in Q.
-- Otherwise it drives to the nearest untried move that could still shorten the way from the start.
+- Otherwise it drives to a nearby untried move that could still shorten the way from the start.
 
 Once no such move is left, the best route that it remembers is a shortest one.
 `_drive` is the only function here that touches the world.

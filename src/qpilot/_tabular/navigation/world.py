@@ -102,7 +102,7 @@ def _cells_that_fit(grid: GridMap, radius: float) -> Ints:
     count = np.count_nonzero(passable)
     if not 0 < count <= MAX_STATES:
         raise InputError(f"{grid.name} has {count:,} free cells. A map needs 1 to {MAX_STATES:,}.")
-    checks.fits_in_memory(300 * int(count), f"Learning on {grid.name}", "Use a coarser map.")
+    checks.fits_in_memory(600 * int(count), f"Learning on {grid.name}", "Use a coarser map.")
     cells = np.argwhere(passable)[:, ::-1]
     if radius:
         cells = cells[grid.clearance(cells, limit=radius) >= radius * (1 - 1e-9)]

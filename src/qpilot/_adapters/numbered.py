@@ -1,0 +1,150 @@
+"""A Gymnasium environment as numbered states and actions, in which a policy can be tried."""
+
+import random
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from functools import cache, reduce
+from itertools import islice
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from qpilot._adapters.toy_text import time_limit
+from qpilot._errors import InputError
+from qpilot._tabular.coding import Bins, Coding, Integers, Product, numbered, state_of
+from qpilot._tabular.exact import HORIZON
+from qpilot._tabular.learner import Learner
+from qpilot._tabular.mailbox import checked_mask
+
+PATIENCE = 10_000  # steps, after which replay cuts short an episode that has no time limit
+TRIAL_EPISODES = 10  # at least; a trial of the greedy policy otherwise takes a tenth of the steps learned
+
+_SEQUENCES = (tuple, list)
+
+
+class Numbered:
+    """An environment, seen as numbered states and actions."""
+
+    def __init__(
+        self, env: gym.Env[Any, Any], observations: Coding | None, actions: Integers | Product
+    ) -> None:
+        self.env = env
+        self.actions = [actions.value(a) for a in range(actions.size)]
+        is_compound = not isinstance(self.actions[0], int)  # then the environment could change it in place
+        self.step: Callable[[Any], Any] = (lambda a: env.step(deepcopy(a))) if is_compound else env.step
+        self._index = _indexer(observations) if observations else lambda observation: 0
+        is_own_number = observations and observations == numbered(observations.size)
+        self.encode = None if is_own_number else self._index
+        self.find_mask = _mask_finder(env, is_compound)  # None if it is info["action_mask"], as it is
+
+    def read(self, outcome: Any, length: int) -> tuple[int, Any]:
+        """The state and its action mask, or None, from the 2 values of a reset or the 5 of a step."""
+        if not isinstance(outcome, _SEQUENCES) or len(outcome) != length or not isinstance(outcome[-1], dict):
+            raise InputError(
+                "reset must return (observation, info) and step (observation, reward, terminated, truncated, "
+                f"info), where info is a dict. The environment returned {outcome!r}."
+            )
+        observation, info = outcome[0], outcome[-1]
+        state = state_of(self._index, observation)
+        return state, self.find_mask(observation, info) if self.find_mask else info.get("action_mask")
+
+    def play(
+        self, seed: int, choose: Callable[[int, Any], int], horizon: int
+    ) -> Iterator[tuple[Any, float | None]]:
+        """Yield each step's observation, and with an episode's last step its return."""
+        state, mask = self.read(self.env.reset(seed=seed), 2)
+        while True:
+            earned = 0.0
+            for age in range(1, horizon + 1):
+                state, mask = self.read(outcome := self.step(self.actions[choose(state, mask)]), 5)
+                observation, reward, terminated, truncated, _ = outcome
+                earned += float(reward)
+                ended = terminated or truncated or age == horizon
+                yield observation, earned if ended else None
+                if ended:
+                    break
+            state, mask = self.read(self.env.reset(), 2)
+
+    def survey(self, steps: int) -> list[Any]:
+        """The observations that random actions lead to, the same for every seed."""
+        rng, count = random.Random(0), len(self.actions)
+
+        def choose(state: int, mask: Any) -> int:
+            allowed = range(count) if mask is None else np.flatnonzero(checked_mask(mask, count)).tolist()
+            return rng.choice(allowed)
+
+        return [deepcopy(observation) for observation, _ in islice(self.play(0, choose, steps), steps)]
+
+    def trial(self, learner: Learner, seed: int) -> float:
+        """The greedy policy's mean return on fresh episodes."""
+        Q, policy, returns = learner.Q, learner.policy.tolist(), []
+        preferences = cache(lambda state: np.argsort(-Q[state], kind="stable").tolist())
+
+        def choose(state: int, mask: Any) -> Any:
+            if mask is not None:
+                for action in preferences(state):
+                    if mask[action]:
+                        return action
+            return policy[state]
+
+        usual_length = learner.steps // learner.episodes if learner.episodes >= 10 else 0
+        is_endless = learner.settings.replay and usual_length >= PATIENCE
+        horizon = time_limit(self.env) or (HORIZON if is_endless else max(HORIZON, 10 * usual_length))
+        budget = learner.steps // 10
+        for steps, (_, earned) in enumerate(self.play(seed, choose, horizon), 1):
+            if earned is not None:
+                returns.append(earned)
+                if steps >= budget and len(returns) >= TRIAL_EPISODES:
+                    break
+        return float(np.mean(returns))
+
+
+def _indexer(observations: Coding) -> Callable[[Any], int]:
+    """`observations.index`, with a memory of those met if they can be keys."""
+    work_out = observations.index
+    if not _is_hashable(observations):
+        return work_out
+    known: dict[Any, int] = {}
+
+    def look_up(observation: Any) -> int:
+        key = observation.tobytes() if type(observation) is np.ndarray else observation
+        try:
+            return known[key]
+        except KeyError:
+            return known.setdefault(key, work_out(observation))
+        except TypeError:
+            return work_out(observation)
+
+    return look_up
+
+
+def _is_hashable(coding: Coding) -> bool:
+    if isinstance(coding, Product):
+        return coding.keys is None and all(
+            isinstance(part, Integers) and not part.shape for part in coding.parts
+        )
+    return not isinstance(coding, Bins)
+
+
+def _mask_finder(env: gym.Env[Any, Any], is_compound: bool) -> Callable[[Any, Any], Any] | None:
+    """Masks come by an action_masks method, or under "action_mask" in the observation or the info."""
+    if env.has_wrapper_attr("action_masks") and callable(method := env.get_wrapper_attr("action_masks")):
+        return lambda observation, info: _joint(method(), env.action_space)
+    if isinstance(space := env.observation_space, gym.spaces.Dict) and "action_mask" in space.spaces:
+        return lambda observation, info: _joint(observation["action_mask"], env.action_space)
+    if is_compound:
+        return lambda observation, info: _joint(info.get("action_mask"), env.action_space)
+    return None
+
+
+def _joint(mask: Any, space: gym.Space[Any]) -> Any:
+    """Gymnasium masks a compound action part by part. Turn that into one flag for each combination."""
+    match space:
+        case gym.spaces.Dict() if isinstance(mask, dict):
+            parts = [_joint(mask[key], part) for key, part in space.items()]
+        case gym.spaces.Tuple() | gym.spaces.MultiDiscrete() if isinstance(mask, tuple):
+            parts = [_joint(*pair) for pair in zip(mask, space, strict=False)]  # type: ignore[arg-type]
+        case _:
+            return mask
+    return np.ravel(reduce(np.multiply.outer, parts))

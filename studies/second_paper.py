@@ -13,7 +13,7 @@ from qpilot._report.page import BLUE, GREY, ORANGE, plot_style
 from studies.runs import HERE, IMAGES, grouped, run_study, write_winners
 
 DT, PROBE, SECONDS, SEEDS, NOISES = 0.01, 3, 100, 20, ("0", "0.01")
-NEAR_OPTIMAL = 0.01
+NEAR_OPTIMAL, DIVERGED = 0.01, 1e6
 HEAD = f"""
 # Written by second_paper.py: the laws at their best settings in laws.toml, on other seeds.
 command = "online"
@@ -59,7 +59,7 @@ def _outcomes(grid):
     for (plant, reading), rows in grouped(grid, "plant", "reading").items():
         counts = [
             sum(bool(row["time_to_optimal"]) for row in rows),
-            sum(_figure(row, "peak_state") > 1e6 for row in rows),
+            sum(_figure(row, "peak_state") > DIVERGED for row in rows),
         ]
         least = [min(_figure(row, name) for row in rows) for name in ("true_excess_cost", "true_gain_error")]
         lines.append([_short(plant), reading, *counts, *least])
@@ -93,15 +93,17 @@ def _against_others(long_runs, short_runs, default_runs):
         )
         if noise == "0":
             learners = [*(short[plant, reading, noise] for reading in readings), rows]
-            pairs = [
-                f"{_median(each, 'cost_paid'):.3g}; {_median(each, 'peak_state'):.3g}" for each in learners
-            ]
-            costs.append([_short(plant), *pairs])
+            costs.append([_short(plant), *map(_price, learners)])
     methods = ["laws, probed", "laws, greedy", "least squares"]
     return {
         "plant-time": table(["plant", "sensor noise", *methods, "Jiang and Jiang"], times),
         "cost": table(["plant", *methods], costs),
     }
+
+
+def _price(rows):
+    cost, peak = _median(rows, "cost_paid"), _median(rows, "peak_state")
+    return "diverges" if peak > DIVERGED else f"{cost:.3g}; {peak:.3g}"
 
 
 def _needed(seconds):

@@ -111,7 +111,7 @@ def _row(findings: Findings, finding: Finding, name: str) -> list[object]:
     mean, difference = finding.means[name], finding.differences.get(name)
     labels = [level.label for level in findings.plan.levels(finding.setting)]
     cells = [mean, mean.size, *([difference, difference.size] if difference else ["", ""])]
-    return [str(cell).replace(" ", "\N{NO-BREAK SPACE}") for cell in (*labels, *cells)]
+    return [*labels, *(str(cell).replace(" ", "\N{NO-BREAK SPACE}") for cell in cells)]
 
 
 def _draw_intervals(axes: Axes, estimates: Sequence[Estimate | None], title: str) -> None:

@@ -256,6 +256,8 @@ def _remember(
         aids.seen[run.seen] = s
         run.seen += 1
         aids.notes[s].met = run.seen
+        if run.steps % EXPEDITION_EVERY >= EXPEDITION_EVERY // 2:
+            run.skipped_expedition = run.steps // EXPEDITION_EVERY + 1
     if terminated:
         return
     place = pair.latest
@@ -279,9 +281,10 @@ def _leak(table: Table) -> Any:
 
 @inline
 def _boldness(table: Table) -> Any:
-    """The hope may be too small to pay for a long or costly way. So now and then it is far greater."""
+    """The hope may be too small to pay for a long way. Once new states run out, it is raised for a while."""
     number, elapsed = divmod(table.run[0].steps, EXPEDITION_EVERY)
-    return max(1.0, 100.0 * number * number) if elapsed < EXPEDITION_LENGTH else 1.0
+    is_due = elapsed < EXPEDITION_LENGTH and number > table.run[0].skipped_expedition
+    return 100.0 * number * number if is_due else 1.0
 
 
 @inline

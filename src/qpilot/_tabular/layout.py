@@ -40,6 +40,7 @@ RUN = _record(
     memories="i8",
     cursor="i8",  # the place in Aids.seen that replay has reached
     credit="i8",  # transitions that replay may still go through
+    skipped_expedition="i8",  # the latest that was needless, as new states turned up without it
     highest="f8",  # of all the estimates so far
     lowest="f8",
 )

@@ -1,10 +1,11 @@
 """One seed's learner: its arrays, and the Python side of the compiled rules."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import require_fields
 from numpy.typing import ArrayLike, NDArray
 
 from qpilot._errors import InputError
@@ -94,7 +95,8 @@ class Learner:
 
     def serve(self, mail: Floats) -> Callable[[], int]:
         """A function that answers the request in `mail`. It holds good until the next `prepare`."""
-        return kernels.serve(self.table, self.aids, mail).__next__
+        answers: Iterator[int] = kernels.serve(self.table, self.aids, mail)
+        return answers.__next__
 
     def prepare(self, steps: int, transitions: int = MAX_STEPS) -> int:
         """Make room for up to `steps` more steps, among so many distinct transitions. Return for how many."""
@@ -192,7 +194,8 @@ def _empty_aids(settings: Settings, Q: Floats) -> dict[str, NDArray[Any]] | None
 
 def _typed(arrays: dict[str, Any]) -> dict[str, Any]:
     """The arrays, with their records laid out as the compiled rules expect, which a file does not keep."""
-    return {name: np.asarray(array, layout.RECORDS.get(name)) for name, array in arrays.items()}
+    stale = [name for name, one in arrays.items() if one.dtype is not layout.RECORDS.get(name, one.dtype)]
+    return arrays | {name: require_fields(arrays[name], layout.RECORDS[name]) for name in stale}
 
 
 def _grown(array: NDArray[Any], length: int) -> NDArray[Any]:

@@ -7,13 +7,13 @@ import scipy.linalg
 
 import qpilot
 from benchmarks.markdown import table
-from benchmarks.plants import Plant, load_plants, reference_log, sampled_excess, sampled_optimum
+from benchmarks.plants import Plant, load_plants, random_plant, reference_log, sampled_excess, sampled_optimum
 from qpilot._adapters.box_env import BoxPlant, make
 from qpilot._lqr.online.plant import ENGINE
 from qpilot._lqr.online.plant import Plant as Simulated
 
 TITLE = "Learning online"
-SEEDS, FALL_SEEDS = 5, 30
+SEEDS, NOISY_SEEDS, FALL_SEEDS = 5, 8, 30
 
 
 class Rig:
@@ -57,6 +57,7 @@ class Rig:
 def run(data: Path) -> str:
     plants = load_plants(data, max_states=11)
     noisy = [plant for plant in plants if plant.name in _NOISY]
+    noisy += [random_plant(np.random.default_rng(i), *shape) for i, shape in enumerate(_DENSE)]
     return "\n\n".join(
         [
             "Each agent starts at rest from K = 0, with Q = I, R = I and a probe of 1, at the plant's reference "
@@ -69,21 +70,25 @@ def run(data: Path) -> str:
                 ["plant", "result().K", "agent.K", "after reversal", "peak / earlier peak"],
                 map(_clean, plants),
             ),
-            "### Sensor noise\n\nThe noise is 1% of each state's spread in the reference experiment. The first "
-            "three columns are geometric means of 3 seeds after 3,000 steps. One seed then runs on to 100,000 "
-            "steps, and for 3,000 more with the first actuator reversed.",
+            "### Sensor noise\n\nThe noise is 1% of each state's spread in the reference experiment. After 3,000 "
+            f"steps, `result()` and `agent.K` are set against `learn_lqr` on the same data (geometric means of "
+            f"{NOISY_SEEDS} seeds). One seed then runs on to 100,000 steps, and for 3,000 more with the first "
+            "actuator reversed. The random plants are dense.",
             table(
                 [
                     "plant",
                     "learn_lqr",
-                    "result()",
-                    "agent.K",
+                    "result() (x)",
+                    "agent.K (x)",
                     "agent.K at 100,000",
                     "false alarms",
                     "after reversal",
                 ],
                 map(_noisy, noisy),
             ),
+            "### Runaways\n\nUnder the same noise, the farthest that any state of an unstable plant swings before "
+            f"it is caught, in units of that spread, over {FALL_SEEDS} seeds.",
+            table(["plant", "median", "most"], (_swing(each) for each in plants if "pendula" in each.name)),
             f"### Episodes\n\nFalls before the first whole episode of 1,000 steps, over {FALL_SEEDS} seeds, with "
             "the default probe.",
             table(
@@ -103,6 +108,7 @@ _NOISY = (
     "missile",
     "ship_heading",
 )
+_DENSE = ((2, 1, -0.3), (3, 1, 0.3), (4, 2, -0.3), (6, 2, 0.2))  # states, inputs, growth
 
 
 def _methods():
@@ -142,7 +148,7 @@ def _clean(plant):
 
 def _noisy(plant):
     rows = []
-    for seed in range(3):
+    for seed in range(NOISY_SEEDS):
         rig = Rig(plant, seed, noise=0.01)
         batch = qpilot.learn_lqr(plant.dt, *rig.run(3000), 1, 1, max_excess=np.inf)
         gains = batch.K_sampled, rig.agent.result(np.inf).K_sampled, rig.agent.K
@@ -151,7 +157,14 @@ def _noisy(plant):
     settled = rig.excess(), rig.alarms
     rig.reverse()
     rig.run(3000)
-    return plant.name, *np.exp(np.log(rows).mean(axis=0)), *settled, rig.excess()
+    batch, *online = np.exp(np.log(rows).mean(axis=0))
+    return plant.name, batch, *(online / batch), *settled, rig.excess()
+
+
+def _swing(plant):
+    rigs = (Rig(plant, seed, noise=0.01) for seed in range(FALL_SEEDS))
+    swings = [np.abs(rig.run(300)[0] / (100 * rig.noise)).max() for rig in rigs]
+    return plant.name, np.median(swings), max(swings)
 
 
 def _falls(name):

@@ -140,6 +140,35 @@ def test_under_noise_the_result_matches_a_fit_to_the_log():
     assert rig.plant.excess(rig.agent.result().K) < 3 * rig.plant.excess(batch.K)
 
 
+@pytest.mark.parametrize("fault", [0, np.nan, 1.0])
+def test_under_noise_the_gain_in_use_nears_a_fit_to_the_log(fault):
+    ratios = []
+    for seed in range(6):
+        rig = Rig(plant(1, n=3, m=1, growth=0.3), seed, noise=0.01)
+        before, noise = rig.run(700), rig.noise
+        rig.noise = noise + fault  # one reading is lost, or is a glitch
+        rig.run(1)
+        rig.noise = noise
+        x, u = zip(before, rig.run(2300), strict=True)
+        ratios.append(rig.excess() / rig.excess(qpilot.learn_lqr(rig.dt, list(x), list(u), 1, 1).K_sampled))
+    assert np.exp(np.log(ratios).mean()) < 3
+
+
+def test_a_noisy_runaway_is_caught_early(data):
+    [pendula] = (each for each in load_plants(data) if each.name == "inverted_pendula_3")
+    for seed in range(8):
+        rig = Rig(pendula, seed, noise=0.01)
+        assert (np.abs(rig.run(300)[0]) < 150 * rig.noise / 0.01).all()
+
+
+def test_under_noise_a_new_load_is_held():
+    F, G, _ = PENDULUM.sampled()
+    agent, x = qpilot.OnlineLQR(np.eye(2), 1, PENDULUM.dt, probe=1), np.zeros(2)
+    for k, error in enumerate(1e-3 * np.random.default_rng(0).standard_normal((3000, 2))):
+        x = F @ x + G @ (agent.step(x + error) - 2 * (k > 2000))
+    assert agent.u_op == pytest.approx(2, rel=0.02)
+
+
 @pytest.mark.parametrize("seed", range(10))
 def test_noise_does_not_make_it_upset_a_stable_plant(seed):
     rig = Rig(plant(seed, n=4), seed, noise=0.02)
@@ -178,7 +207,7 @@ def test_it_falls_back_before_the_state_leaves_its_limits(method):
 
 
 @pytest.mark.parametrize("settings", [{}, {"method": "gradient", "reading": "greedy", "actor_rate": 0.01}])
-@pytest.mark.parametrize("stop", [0, 9, 14, 37, 300])
+@pytest.mark.parametrize("stop", [0, 9, 14, 37, 160, 300])
 def test_a_restored_agent_goes_on_exactly(settings, stop, tmp_path):
     first, second = (Rig(plant(), noise=0.01, **settings) for _ in range(2))
     first.run(stop)

@@ -1,31 +1,15 @@
-"""The part of a tick that learns: predict each row, fold it into the memory, and notice a change of plant."""
-
-from typing import Any
+"""The part of a tick that learns: predict each row, fold it into the memory, and note when misses grow."""
 
 import numpy as np
 
 from qpilot._lqr.online.compiled import helper, kernel
 from qpilot._lqr.online.loop import HUGE
-from qpilot._lqr.online.memory import (
-    KEEP,
-    NEAR,
-    NEW_INPUTS,
-    NEW_PLANT,
-    RECENT,
-    SINGLE,
-    TRUSTED,
-    VIEWS,
-    Memory,
-)
+from qpilot._lqr.online.memory import KEEP, NEAR, PRECISION, RECENT, SINGLE, TRUSTED, VIEWS, Memory
 from qpilot._lqr.windows import RANK_TOLERANCE
 from qpilot._types import Floats
 
-DUE, SUSPECTED, CHANGED, ALARMED = 1, 2, 4, 8  # what `absorb` reports, as bits
+DUE, SUSPECTED, ON_TRIAL, ALARMED = 1, 2, 4, 8  # what `absorb` reports, as bits
 FAR = 1.5  # an excursion: the state is exp(1.5) times its usual size
-
-_PRECISION = 1e-9  # a miss below this share of the state is rounding
-_WINNING_LEAD, _HANDICAP = 12.0, 0.08
-_TRIAL = 64  # rows for each regressor
 
 
 @kernel
@@ -43,16 +27,14 @@ def absorb(memory: Memory, x: Floats, u: Floats, follows: bool) -> int:
         if accounts[a].ready:
             _predict(memory, a, size)
     if _suspicious(memory):
-        _open_trial(memory, len(u))
         return SUSPECTED
 
-    news |= _judge_rivals(memory) if status.trial else 0
     for a in range(3 if status.trial else 1):
         _fold(memory, a, _weigh(memory, a), size)
         if accounts[a].rows < 256 or accounts[a].rows % 32 == 0 or status.trial or accounts[a].novelty > 1:
             _solve(memory, a)
     due = trusted.rows >= status.due or (status.eager and trusted.novelty > 1 + 32 * len(x) / trusted.rows)
-    return news | (DUE if due and trusted.scored > 1 else 0)
+    return news | (DUE if due and trusted.scored > 1 else 0) | (ON_TRIAL if status.trial else 0)
 
 
 @helper
@@ -125,7 +107,7 @@ def _predict(memory: Memory, a: int, size: float) -> None:
             term = memory.laws[a, i, j] * memory.sums[w, j]
             miss -= term
             motion += abs(term)
-        square, rounding = miss**2, (_PRECISION * (motion + abs(memory.before[i])) + 1e-140) ** 2
+        square, rounding = miss**2, (PRECISION * (motion + abs(memory.before[i])) + 1e-140) ** 2
         memory.misses[a, RECENT, i] = square + rounding
         if account.rows < 16 * terms or square > 9 * noise:
             if w != view:
@@ -297,79 +279,6 @@ def _substitute(factor: Floats, law: Floats) -> None:
         for k in range(j + 1, len(law)):
             law[j] -= factor[j, k] * law[k]
         law[j] /= factor[j, j]
-
-
-@helper
-def _open_trial(memory: Memory, inputs: int) -> None:
-    """The first rows of a factor hold all that is known of the inputs and the offset."""
-    status, accounts = memory.status[0], memory.accounts
-    for a in range(NEW_INPUTS, NEW_PLANT + 1):
-        _swap(memory, a, a > 0)
-        accounts[a].ready, accounts[a].scored, accounts[a].settled, accounts[a].lead = False, 0, 0, 0
-    for w in range(VIEWS):
-        memory.factors[NEW_INPUTS, w, : inputs + 1].fill(0)
-    memory.factors[NEW_PLANT].fill(0)
-    memory.sums.fill(0)
-    accounts[NEW_PLANT].rows, accounts[NEW_PLANT].tilt = 0, 0
-    status.trial, status.opened = _TRIAL * _plant_terms(memory), status.seen
-
-
-@helper
-def _judge_rivals(memory: Memory) -> int:
-    """Add each rival's evidence to its lead, and let a clear winner change places with the trusted one."""
-    status, accounts = memory.status[0], memory.accounts
-    if status.trial > 1 or max(accounts[NEW_INPUTS].lead, accounts[NEW_PLANT].lead) < 1:
-        status.trial -= 1  # It goes on for as long as a rival is ahead.
-    if not status.trial:  # Nothing did better, so the noise itself has grown.
-        accounts[TRUSTED].settled, accounts[TRUSTED].strain, accounts[TRUSTED].fatigue = 0, 1, 1
-    for a in range(NEW_INPUTS, NEW_PLANT + 1):
-        if accounts[a].scored:
-            accounts[a].lead = max(accounts[a].lead + _evidence(memory, a), 0)
-        if accounts[a].lead > _WINNING_LEAD:
-            _swap(memory, a, a < 0)
-            accounts[TRUSTED].strain, accounts[TRUSTED].fatigue = 1, 1
-            status.since, status.due = status.opened, 0
-            for b in range(3):
-                accounts[b].lead = 0
-            return CHANGED
-    return 0
-
-
-@helper
-def _evidence(memory: Memory, a: int) -> float:
-    """The logarithm of how much better a rival predicted the latest row, less a handicap."""
-    n, misses, rival = len(memory.before), memory.misses, memory.accounts[a]
-    theirs, ours, strangeness, gross, exact = float(n), float(n), 0.0, False, True
-    for i in range(n):
-        noise = min(memory.noise[TRUSTED, i], memory.noise[a, i])
-        theirs += misses[TRUSTED, RECENT, i] / noise
-        ours += misses[a, RECENT, i] / noise
-        strangeness += misses[a, rival.scored % RECENT, i] / (n * memory.noise[TRUSTED, i])
-        gross |= misses[TRUSTED, RECENT, i] > (0.03 * memory.motion[i]) ** 2
-        exact &= misses[a, RECENT, i] < (10 * _PRECISION * (memory.motion[i] + abs(memory.before[i]))) ** 2
-    evidence = float(np.log(theirs / ours)) - _HANDICAP
-    if not (exact or gross or (a == NEW_PLANT and rival.rows > _TRIAL * _plant_terms(memory) * 3 // 4)):
-        return min(evidence, 0.0)  # A slow drift leaves time for a rival to gather rows.
-    if strangeness > 10 and theirs < 1e4 * ours:
-        return min(evidence, 0.5)  # In a fall, any local fit does somewhat better.
-    return evidence
-
-
-@helper
-def _swap(memory: Memory, a: int, copy: bool) -> None:
-    """Put the trusted account in the place of rival `a`, and that in its place unless this is a copy."""
-    _exchange(memory.factors.reshape(3, -1), a, copy)
-    _exchange(memory.laws.reshape(3, -1), a, copy)
-    _exchange(memory.misses.reshape(3, -1), a, copy)
-    _exchange(memory.noise, a, copy)
-    _exchange(memory.chosen, a, copy)
-    _exchange(memory.accounts.view(np.int64).reshape(3, -1), a, copy)
-
-
-@helper
-def _exchange(table: Any, a: int, copy: bool) -> None:
-    for k in range(table.shape[1]):
-        table[TRUSTED, k], table[a, k] = table[TRUSTED if copy else a, k], table[TRUSTED, k]
 
 
 @kernel

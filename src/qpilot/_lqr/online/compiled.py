@@ -1,29 +1,24 @@
 """Kernels that run in every tick, where a microsecond counts."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
 import numba
 
+from qpilot import _jit
 from qpilot._jit import Function
 
 # These kernels allocate nothing, so they can do without Numba's reference counts, which slow a tick.
-_OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-_HELPER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_LEAN = {"_nrt": False, "nogil": False}
 _ENTRY_POINTS: dict[object, Callable[..., int]] = {}
 
 
 def kernel(function: Function) -> Function:
-    """Compile on first call, and keep the machine code on disk."""
-    try:
-        return cast(Function, numba.njit(cache=True, **_OPTIONS)(function))
-    except RuntimeError:  # no folder is writable
-        return cast(Function, numba.njit(**_OPTIONS)(function))
+    return _jit.kernel(function, **_LEAN)
 
 
 def helper(function: Function) -> Function:
-    """A function that only kernels of the same file call."""
-    return cast(Function, numba.njit(**_HELPER_OPTIONS)(function))
+    return _jit.inline(function, forceinline=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_LEAN)
 
 
 def entry_point(compiled: Any, *arguments: object) -> Callable[..., int]:

@@ -13,9 +13,10 @@ from qpilot._lqr.fit import DRAWS, Fit
 from qpilot._lqr.model import Model
 from qpilot._lqr.online.gradient import Gradient
 from qpilot._lqr.online.journal import Event, Journal
-from qpilot._lqr.online.least_squares import EXACT, LeastSquares
+from qpilot._lqr.online.least_squares import LeastSquares
 from qpilot._lqr.online.loop import Loop
 from qpilot._lqr.online.memory import TRUSTED
+from qpilot._lqr.online.planner import EXACT
 from qpilot._lqr.online.result import NEAR_OPTIMAL, FailedRun, OnlineResult, Run, thinned
 from qpilot._lqr.online.settings import OnlineSettings
 from qpilot._lqr.result import History, LQRResult, design
@@ -85,7 +86,7 @@ def _best_design(
     It knows more if it holds rows that the log has dropped, or discounts falls and other rows far from linear.
     """
     log, account = log[log[:, 0] >= learner.arrays.status["since"][0]], learner.arrays.accounts[TRUSTED]
-    nonlinear = learner.curved or "reset" in learner.journal.counts
+    nonlinear = learner.arrays.curved or "reset" in learner.journal.counts
     quick = None
     if account["scored"] > 1:
         with suppress(NotLearned):

@@ -25,6 +25,7 @@ NEAR, SINGLE = 0, 1  # the first two views
 KEEP = (0.0, 0.0, 4 / 5, 24 / 25, 127 / 128)  # the share of its sum that a view keeps at each row
 VIEWS = len(KEEP)
 RECENT = 8  # rows over which misses are averaged
+PRECISION = 1e-9  # a miss below this share of the state is rounding
 
 _ACCOUNT = np.dtype(
     [
@@ -53,6 +54,8 @@ _STATUS = np.dtype(
         ("due", int),  # the trusted account's rows at which a new gain is due ...
         ("eager", int),  # ... and whether novel rows bring that forward
         ("hurried", int),  # whether the plan under way is urgent
+        ("gambling", int),  # whether a doubtful gain is in use, since the state ran away under the user's own
+        ("polished", int),  # whether the gain in use is from a polished fit
         ("upset", int),  # whether a rival has won since the last plan
         ("usual", float),  # the recent mean of a row's level, which is the logarithm of its length
         ("excursion", float),  # the latest level, less the usual one
@@ -72,11 +75,39 @@ class Memory(NamedTuple):
     work: Floats
     factors: Floats  # (account, view, row, column)
     laws: Floats  # (account, state, regressor): Δx from [u, 1, x, e]
+    planned: Floats  # the law, from [u, 1, x], that the last plan was made for
     chosen: Ints  # (account, state): the view that each law was fitted on
     noise: Floats  # (account, state): the usual miss²
     misses: Floats  # (account, RECENT + 1, state): recent miss² / (1 + leverage), and then the last miss²
     accounts: Any
     status: Any
+
+    @property
+    def by_account(self) -> tuple[Any, ...]:
+        return self.factors, self.laws, self.chosen, self.noise, self.misses, self.accounts
+
+    @property
+    def terms(self) -> int:
+        """The length of [u, 1, x]."""
+        return len(self.origin) + 1
+
+    @property
+    def rows(self) -> int:
+        return int(self.accounts["rows"][TRUSTED])
+
+    @property
+    def age(self) -> int:
+        """Rows since the plant last changed."""
+        return int(min(self.rows, self.status["seen"][0] - self.status["since"][0]))
+
+    @property
+    def young(self) -> bool:
+        return self.rows <= 2 * self.terms
+
+    @property
+    def curved(self) -> bool:
+        """Whether the misses grow with the state, as those of a nonlinear plant do."""
+        return bool((self.chosen[TRUSTED] == NEAR).sum() > len(self.before) / 2)
 
     @classmethod
     def of(cls, settings: OnlineSettings) -> "Memory":
@@ -95,6 +126,7 @@ class Memory(NamedTuple):
             work=np.zeros((VIEWS, width)),
             factors=np.zeros((3, VIEWS, width, width)),
             laws=np.zeros((3, n, width - n)),
+            planned=np.zeros((n, width - 2 * n)),
             chosen=np.zeros((3, n), np.int64),
             noise=np.ones((3, n)),
             misses=np.ones((3, RECENT + 1, n)),

@@ -15,7 +15,7 @@ from qpilot._types import Floats
 
 DRAWS = 12
 _DRAWS_A_SLICE = 4
-CONVINCING = 0.1
+CONVINCING, EXACT = 0.1, 1e-9  # bounds; under the second, the data hold no noise
 _MAX_COMPILED = 16  # with more states, BLAS is faster than plain loops
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(16)
 
@@ -33,9 +33,11 @@ class Contest(NamedTuple):
 
 
 class Proposal(NamedTuple):
+    law: Floats
     policy: Policy
     shift: Floats  # the holding input, less u0
     bound: float  # the worst excess cost over the plausible plants
+    regret: float  # the excess cost of the gain in use, on the fitted plant
     contest: Contest | None  # None where the bound alone is convincing
 
 
@@ -43,13 +45,13 @@ def propose(laws: Floats, K: Floats, rows: int, settings: OnlineSettings) -> Sli
     """The best gain for `laws[0]`, judged against K on the other laws. Each maps [u; 1; x] to Δx."""
     cost, dt, m = settings.cost, settings.dt, settings.m
     AB = np.concatenate([laws[..., m + 1 :], laws[..., :m]], axis=-1) / dt
-    kind = _CompiledProblem if settings.n <= _MAX_COMPILED else Problem
+    kind = CompiledProblem if settings.n <= _MAX_COMPILED else Problem
     try:
         stable = Problem(AB[0], cost.R, dt).growth(K) < -1e-9 / dt
         yield
-        logarithm = _logarithm(AB[0] * dt)
+        twin = logarithm(AB[0] * dt)
         yield
-        problem = kind(AB[0], cost.matrix if logarithm is None else mean_cost(logarithm, cost.matrix), dt)
+        problem = kind(AB[0], cost.matrix if twin is None else mean_cost(twin, cost.matrix), dt)
         yield
         policy = yield from _optimum(problem, K, stable)
         plausible = [
@@ -61,9 +63,9 @@ def propose(laws: Floats, K: Floats, rows: int, settings: OnlineSettings) -> Sli
             shares = yield from _compare([each.discounted(rate) for each in plausible], policy.K, K)
             contest = Contest(*shares, can_retreat=problem.growth(settings.refuge) < rate)
             yield
-        return Proposal(
-            policy, _holding_shift(laws, problem, policy.K, bound, settings.probe), bound, contest
-        )
+        shift = _holding_shift(laws, problem, policy.K, bound, settings.probe)
+        regret = float(_costs(problem, K) / policy.P.trace() - 1)
+        return Proposal(laws[0], policy, shift, bound, regret, contest)
     except (NotLearned, np.linalg.LinAlgError, ValueError, OverflowError):  # the laws are still nonsense
         return None
 
@@ -102,22 +104,27 @@ def _compare(plausible: list[Problem], new: Floats, old: Floats) -> Slices[tuple
             yield
             found += _costs(problem, K).tolist()
     wins = sum(ours < theirs for ours, theirs in zip(*costs, strict=True))
-    return wins / DRAWS, costs[0].count(np.inf) / DRAWS, costs[1].count(np.inf) / DRAWS
+    hopeless = sum(ours == theirs == np.inf for ours, theirs in zip(*costs, strict=True))
+    return (
+        wins / max(DRAWS - hopeless, DRAWS / 2),
+        costs[0].count(np.inf) / DRAWS,
+        costs[1].count(np.inf) / DRAWS,
+    )
 
 
 def _costs(problem: Problem, K: Floats) -> Floats:
-    costs: Floats = critic.cost_matrix(problem, K).trace(axis1=1, axis2=2)
+    costs: Floats = critic.cost_matrix(problem, K).trace(axis1=-2, axis2=-1)
     return costs
 
 
-def _logarithm(steps: Floats) -> Floats | None:
+def logarithm(steps: Floats) -> Floats | None:
     """[A B]·dt from [D G] = [F − I, G], as ∫ (I + sD)⁻¹ [D G] ds over [0, 1]; or None, with no real one."""
     D = steps[:, : len(steps)]
     if any(pole.real < -1 + 1e-9 and abs(pole.imag) < 1e-9 for pole in np.linalg.eigvals(D).tolist()):
         return None
     inverses = np.linalg.inv(np.eye(len(D)) + (_NODES[:, None, None] + 1) / 2 * D)
-    logarithm: Floats = inverses.transpose(1, 2, 0) @ (_WEIGHTS / 2) @ steps
-    return logarithm
+    integral: Floats = inverses.transpose(1, 2, 0) @ (_WEIGHTS / 2) @ steps
+    return integral
 
 
 def _holding_shift(laws: Floats, problem: Problem, K: Floats, bound: float, probe: Floats) -> Floats:
@@ -133,7 +140,7 @@ def _holding_shift(laws: Floats, problem: Problem, K: Floats, bound: float, prob
     return -np.linalg.solve(miss[:m, :m], miss[:m, m])
 
 
-class _CompiledProblem(Problem):
+class CompiledProblem(Problem):
     """On small matrices NumPy spends ten times as long on its calls as on the sums."""
 
     @staticmethod

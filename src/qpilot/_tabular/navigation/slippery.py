@@ -21,6 +21,7 @@ from qpilot._types import Floats, Ints
 SURVEY_TRIES = 8
 LEAST_MOVES = 500_000  # with fewer, a round could miss an improvement by chance
 SETTLED = 2e-3  # a round that shortens the expected length by a smaller share is the last
+LONG_RUN, SETTLED_AT_LENGTH = 20_000_000, 6e-3  # after so many moves, small gains are mostly noise
 OUTCOMES = 3  # as many as there is room to remember for each move
 STATE, MOVES, QUOTA, UNSURVEYED = range(4)
 
@@ -57,7 +58,8 @@ def learn(
             robot.value[:] = memory.settle(goal, states, before)
             Q = memory.action_values(robot.value, states)
             lesson, round_end = Lesson(pause, states, Q, Q.argmax(axis=1)), 2 * pause
-            is_settled = before is not None and before[start] >= robot.value[start] * (1 + SETTLED)
+            small_gain = SETTLED if pause < LONG_RUN else SETTLED_AT_LENGTH
+            is_settled = before is not None and before[start] >= robot.value[start] * (1 + small_gain)
             if is_settled and pause >= LEAST_MOVES:
                 yield lesson
                 return

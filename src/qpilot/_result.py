@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+from qpilot._errors import NotLearned
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+SomeResult = TypeVar("SomeResult", bound="Result")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,3 +57,10 @@ class Result:
         from qpilot._report import write_report
 
         write_report(self, path)
+
+
+def trusted(result: SomeResult) -> SomeResult:
+    """The result itself, unless it is doubtful."""
+    if result.cause:
+        raise NotLearned(result.cause, result)
+    return result

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from qpilot._errors import InputError, NotLearned
 from qpilot._jobs.options import argument, option
 from qpilot._jobs.weights import WeightOptions
+from qpilot._result import trusted
 
 if TYPE_CHECKING:
     from qpilot._io.logs import Log
@@ -51,9 +52,7 @@ def run(options: Options) -> Any:
     notes = tuple(dict.fromkeys(note for log in logs for note in log.notes))
     validation = result.validate(*_arrays(options, held_out)) if held_out else None
     result = replace(result, fit=replace(result.fit, notes=result.fit.notes + notes), validation=validation)
-    if result.cause:
-        raise NotLearned(result.cause, result)
-    return result
+    return trusted(result)
 
 
 def _saved_result(options: Options) -> Any:

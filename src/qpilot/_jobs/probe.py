@@ -24,7 +24,7 @@ def run(options: Options) -> Done:
 
     from qpilot._io.csv_out import write_csv
     from qpilot._io.saved import load
-    from qpilot._lqr.probe import design_probe, needs_feedback
+    from qpilot._lqr.probe import can_aim, design_probe, needs_feedback
 
     names, m = options.inputs, len(options.inputs)
     if len({"time", "", *map(str.casefold, names)}) < m + 2:
@@ -39,6 +39,8 @@ def run(options: Options) -> Done:
     rows = np.column_stack([t.round(12), u[:, np.argsort(order)]])
     write_csv(options.out, ["time", *names], map(np.ndarray.tolist, rows))
     text = f"Wrote {len(t):,} rows to {options.out}. Hold each row's inputs for {options.dt:g} s, and log the run."
+    if earlier is not None and not can_aim(earlier):
+        text += "\nThe signal is not aimed: that needs a result from --states, with up to about 30 states."
     if needs_feedback(earlier):
         text += "\nThe plant is unstable: keep its controller on, and add this signal to that controller's output."
     return Done(text, {"rows": len(t), "dt": options.dt, "inputs": names, "file": options.out})

@@ -11,9 +11,10 @@ from qpilot._lqr import actuation, checks, diagnosis, exact, forecast
 from qpilot._lqr.cost import Cost
 from qpilot._lqr.fit import Fit, Learned
 from qpilot._lqr.model import Model
-from qpilot._lqr.result import LQRResult, design, trusted
+from qpilot._lqr.result import LQRResult, design
 from qpilot._lqr.runs import Runs, prepare
 from qpilot._lqr.verdict import checked_limit
+from qpilot._result import trusted
 
 
 def learn_lqr(

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qpilot._errors import NotLearned
+from qpilot._errors import InputError, NotLearned
 from qpilot._lqr.runs import Runs
 from qpilot._lqr.windows import RANK_TOLERANCE, Regression, fold
 from qpilot._types import Floats
@@ -32,6 +32,11 @@ def require_movement(runs: Runs, rows_needed: int) -> None:
             f"{runs.names[i]} never moves (it stays at {runs.centre[i]:g}). Check its sensor, drive the "
             "plant harder, or leave it out."
         )
+    for name, spread in zip(runs.names, runs.spread, strict=True):
+        if not 1e-18 < spread < 1e18:
+            raise InputError(
+                f"{name} varies by {spread:.3g}, outside 1e-18 to 1e18. Give it in another unit."
+            )
 
 
 @dataclass(frozen=True, eq=False)

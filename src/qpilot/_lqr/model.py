@@ -61,7 +61,10 @@ class Model:
             return None
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # SciPy's doubt about its last few digits
-            logarithm = _balanced(scipy.linalg.logm, np.eye(self.n + self.m) + _square(self.steps))
+            try:
+                logarithm = _balanced(scipy.linalg.logm, np.eye(self.n + self.m) + _square(self.steps))
+            except ValueError:  # F is singular but for rounding
+                return None
         return logarithm[: self.n].real / self.dt
 
     @property
@@ -111,7 +114,8 @@ def _square(rows: Floats) -> Floats:
 
 def _balanced(function: Any, matrix: Floats) -> Floats:
     """A matrix function, evaluated in balanced units so that columns of any size keep their digits."""
-    balanced, (scale, _) = scipy.linalg.matrix_balance(matrix, permute=False, separate=True)
+    with np.errstate(invalid="ignore"):  # SciPy casts the scales to integers, for a permutation that we skip
+        balanced, (scale, _) = scipy.linalg.matrix_balance(matrix, permute=False, separate=True)
     result: Floats = function(balanced) * scale[:, None] / scale
     return result
 

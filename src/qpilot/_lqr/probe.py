@@ -44,13 +44,18 @@ def design_probe(
     rows = round(duration / dt)
 
     generator = checks.generator(rng)
-    if isinstance(earlier, LQRResult) and earlier.model.steps.size <= _MAX_AIMED_UNKNOWNS:
+    if can_aim(earlier):
         samples = int(np.clip(duration / earlier.dt, MIN_ROWS, _LONGEST_PATTERN))
         pattern = _aimed(earlier, (high - low) / 2, _broadband(samples, m, generator))
         is_high = pattern[(np.arange(rows) * dt / earlier.dt + 1e-6).astype(int) % samples] > 0
     else:
         is_high = _broadband(rows, m, generator) > 0
     return np.arange(rows, dtype=np.float64) * dt, np.where(is_high, high, low)
+
+
+def can_aim(result: object) -> bool:
+    """A probe is aimed only by a result on the full state, and not for a very large plant."""
+    return isinstance(result, LQRResult) and result.model.steps.size <= _MAX_AIMED_UNKNOWNS
 
 
 def _broadband(rows: int, m: int, rng: np.random.Generator) -> Floats:

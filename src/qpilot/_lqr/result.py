@@ -14,14 +14,14 @@ from qpilot._lqr.evaluation import Evaluation, evaluate
 from qpilot._lqr.fit import Fit
 from qpilot._lqr.model import Model
 from qpilot._lqr.verdict import checked_limit, judge
-from qpilot._result import Result
+from qpilot._result import Result, trusted
 from qpilot._types import Floats
 
 if TYPE_CHECKING:
     from qpilot._lqr.controller import Controller
 
 
-_LAG_MARGIN = 1.5  # a hidden lag is known only roughly
+_LAG_MARGIN = 1.8  # a hidden lag is known only roughly
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,13 +194,6 @@ def design(fit: Fit, cost: Cost, max_excess: float) -> LQRResult:
         max_excess=max_excess,
         cause=fit.flaw or (objection and f"{objection} {fit.weakness}"),
     )
-
-
-def trusted(result: LQRResult) -> LQRResult:
-    """The result itself, unless it is doubtful."""
-    if result.cause:
-        raise NotLearned(result.cause, result)
-    return result
 
 
 def _rate(dt: float) -> float:

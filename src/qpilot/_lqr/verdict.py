@@ -11,6 +11,7 @@ from qpilot._types import Floats
 
 CONFIDENCE = 0.95
 MAX_UNSTABLE_SHARE = 0.03
+_MAX_ROUNDS = 30
 _FLOOR = 1e-12  # rounding hides anything less
 
 
@@ -49,9 +50,23 @@ def judge(plausible: Problem, K: Floats, start: Floats | None = None) -> Verdict
     stable = np.isfinite(P).all(axis=(1, 2))
     excess, gain_error = np.full(len(P), np.inf), np.full(K.shape, np.inf)
     if stable.any():
-        best = critic.converge(replace(plausible, AB=plausible.AB[stable]), K, tolerance=1e-3)[-1]
-        least = np.maximum((best.P * weight).sum(axis=(1, 2)), 1e-300)
-        excess[stable] = ((P[stable] - best.P) * weight).sum(axis=(1, 2)) / least
-        gain_error = np.sqrt(np.mean((best.K - K) ** 2, axis=0))
+        best_K, best_P = _optima(replace(plausible, AB=plausible.AB[stable]), K, P[stable], weight)
+        saving, least = (((matrix * weight).sum(axis=(1, 2))) for matrix in (P[stable] - best_P, best_P))
+        excess[stable] = saving / np.maximum(least, 1e-12 * saving + 1e-300)
+        gain_error = np.sqrt(np.mean((best_K - K) ** 2, axis=0))
     bound = np.quantile(excess, CONFIDENCE, method="higher")
     return Verdict(max(float(bound), _FLOOR), float(1 - stable.mean()), gain_error)
+
+
+def _optima(problems: Problem, K: Floats, P: Floats, weight: Floats) -> tuple[Floats, Floats]:
+    """Policy iteration on each problem, from K and its cost P. One that rounding upsets keeps its last round."""
+    for _ in range(_MAX_ROUNDS):
+        try:
+            K = critic.improve(problems, P).K
+        except np.linalg.LinAlgError:  # P is so large that R is lost beside it
+            return K, 0 * P
+        improved = critic.cost_matrix(problems, K)
+        before, P = (P * weight).sum(axis=(1, 2)), np.where(np.isfinite(improved), improved, P)
+        if ((P * weight).sum(axis=(1, 2)) >= 0.999 * before).all():
+            break
+    return K, P

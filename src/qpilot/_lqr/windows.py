@@ -18,7 +18,7 @@ _BLOCK = 4096
 def fold(factor: Floats, rows: Floats) -> Floats:
     """The triangular factor of `rows` together with the rows that are already in `factor`."""
     for start in range(0, len(rows), _BLOCK):
-        factor = np.linalg.qr(np.vstack([factor, rows[start : start + _BLOCK]]), mode="r")
+        factor = np.asarray(np.linalg.qr(np.vstack([factor, rows[start : start + _BLOCK]]), mode="r"))
     return factor
 
 

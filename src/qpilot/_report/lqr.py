@@ -4,11 +4,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from qpilot._lqr import forecast, text
+from qpilot._lqr import text
 from qpilot._lqr.result import LQRResult
 from qpilot._report.controller import fill_controller
 from qpilot._report.page import BLUE, GREY, ORANGE, Page, label
-from qpilot._report.signals import draw_forecast, draw_signals, panel_height
+from qpilot._report.signals import fill_data
 
 TITLE = "A gain learned from a log"
 _SHOWN = 6  # states in the response
@@ -24,25 +24,9 @@ def fill(result: LQRResult, page: Page) -> None:
     fit = result.fit
     if not result.cause:
         page.verdict(text.verdict(result), good=True)
-    fill_gains(result, page)
+    _fill_gains(result, page)
 
-    page.heading("The data")
-    page.bullets(fit.notes)
-    if (excerpt := fit.excerpt) is not None:
-        names = fit.state_names + fit.input_names
-        with page.figure("The states, and then the inputs.", panel_height(len(names))) as figure:
-            draw_signals(figure, excerpt.t, np.hstack([excerpt.x, excerpt.u]), names)
-        if excerpt.forecast is not None:
-            page.heading("Prediction on held-out rows")
-            caption = (
-                "The last rows, predicted by a fit that leaves them out. The prediction runs on the inputs "
-                f"alone, and restarts from the measured state every {forecast.horizon(fit.model.F)} rows."
-            )
-            with page.figure(caption, panel_height(fit.model.n)) as figure:
-                draw_forecast(figure, excerpt.t, excerpt.x, excerpt.forecast, fit.state_names)
-    if result.validation:
-        page.heading("Prediction on another run")
-        page.table(["State", "Variation predicted"], ((k, f"{v:.1%}") for k, v in result.validation.items()))
+    fill_data(page, fit, fit.state_names, result.validation)
 
     page.heading("The closed loop")
     caption = (
@@ -54,7 +38,7 @@ def fill(result: LQRResult, page: Page) -> None:
     fill_controller(result, page)
 
 
-def fill_gains(result: LQRResult, page: Page) -> None:
+def _fill_gains(result: LQRResult, page: Page) -> None:
     fit = result.fit
     page.heading("The gain")
     page.paragraph(
@@ -84,11 +68,12 @@ def _draw_poles(result: LQRResult, axes: Axes) -> None:
         speeds = np.abs(result.poles)
         if speeds.max() > 100 * speeds.min():
             axes.set_xscale("symlog", linthresh=10 ** np.ceil(np.log10(speeds.min() + 1e-12)))
+        else:
+            axes.locator_params(axis="x", nbins=4)
         axes.axvline(0, color=GREY, linewidth=0.8)
         axes.set(xlabel="real part (1/s)", ylabel="imaginary part (rad/s)", title="Poles")
     axes.plot(before.real, before.imag, "x", color=ORANGE, label="open loop")
     axes.plot(result.poles.real, result.poles.imag, "o", color=BLUE, fillstyle="none", label="closed loop")
-    axes.locator_params(axis="y", nbins=5)
     axes.legend()
 
 

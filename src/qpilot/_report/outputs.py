@@ -3,11 +3,10 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from qpilot._lqr import forecast
 from qpilot._lqr.outputs.result import OutputResult
 from qpilot._report.controller import draw_steps, fill_controller
 from qpilot._report.page import BLUE, GREEN, GREY, ORANGE, Page
-from qpilot._report.signals import draw_forecast, draw_signals, panel_height
+from qpilot._report.signals import fill_data
 
 TITLE = "A controller learned from measured outputs"
 
@@ -17,27 +16,13 @@ def draw(result: OutputResult, figure: Figure) -> None:
 
 
 def fill(result: OutputResult, page: Page) -> None:
-    fit, excerpt = result.fit, result.fit.excerpt
+    fit = result.fit
     names = fit.output_names + fit.input_names
     if not result.cause:
         page.verdict(result.verdict, good=True)
     page.table(["", *names], [["Operating point", *fit.y_op, *fit.u_op], ["Spread in the log", *fit.spread]])
 
-    page.heading("The data")
-    page.bullets(fit.notes)
-    with page.figure("The outputs, and then the inputs.", panel_height(len(names))) as figure:
-        draw_signals(figure, excerpt.t, np.hstack([excerpt.x, excerpt.u]), names)
-    if excerpt.forecast is not None:
-        page.heading("Prediction on held-out rows")
-        caption = (
-            "The last rows, predicted by a model refitted without them. The prediction runs on the inputs alone, "
-            f"and looks at the past outputs about once in {forecast.horizon(fit.model.F)} rows."
-        )
-        with page.figure(caption, panel_height(fit.model.p)) as figure:
-            draw_forecast(figure, excerpt.t, excerpt.x, excerpt.forecast, fit.output_names)
-    if result.validation:
-        page.heading("Prediction on another run")
-        page.table(["Output", "Variation predicted"], ((k, f"{v:.1%}") for k, v in result.validation.items()))
+    fill_data(page, fit, fit.output_names, result.validation)
 
     page.heading("Poles")
     with page.figure("Left: the sampled poles. Right: the slowest of them, close up.", 4) as figure:

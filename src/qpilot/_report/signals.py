@@ -1,4 +1,4 @@
-"""Logged signals against time, a panel for each."""
+"""The part of a report that shows a log, and how well it is predicted."""
 
 from collections.abc import Sequence
 
@@ -6,26 +6,52 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from qpilot._lqr.forecast import share_predicted
-from qpilot._report.page import BLUE, GREY, RED, label
+from qpilot._lqr.fit import Fit
+from qpilot._lqr.forecast import horizon, share_predicted
+from qpilot._lqr.outputs.model import OutputFit
+from qpilot._report.page import BLUE, GREY, RED, Page, label
 from qpilot._types import Floats
 
 _MAX_PANELS = 12
 
 
-def panel_height(signals: int) -> float:
+def fill_data(
+    page: Page, fit: Fit | OutputFit, measured: Sequence[str], validation: dict[str, float] | None
+) -> None:
+    page.heading("The data")
+    page.bullets(fit.notes)
+    if (excerpt := fit.excerpt) is not None:
+        names = [*measured, *fit.input_names]
+        with page.figure("What was measured, and then the inputs.", _panel_height(len(names))) as figure:
+            _draw_signals(figure, excerpt.t, np.hstack([excerpt.x, excerpt.u]), names)
+        if excerpt.forecast is not None:
+            page.heading("Prediction on held-out rows")
+            caption = (
+                "The last rows, predicted by a fit that leaves them out. The prediction runs on the inputs "
+                f"alone, and restarts from the measurements every {horizon(fit.model.F)} rows."
+            )
+            with page.figure(caption, _panel_height(len(measured))) as figure:
+                _draw_forecast(figure, excerpt.t, excerpt.x, excerpt.forecast, measured)
+    if validation:
+        page.heading("Prediction on another run")
+        page.table(
+            ["", "Variation predicted"], ((name, f"{share:.1%}") for name, share in validation.items())
+        )
+
+
+def _panel_height(signals: int) -> float:
     """The inches that this many panels need."""
     return 0.6 + 1.6 * ((min(signals, _MAX_PANELS) + 1) // 2)
 
 
-def draw_signals(figure: Figure, t: Floats, signals: Floats, names: Sequence[str]) -> None:
+def _draw_signals(figure: Figure, t: Floats, signals: Floats, names: Sequence[str]) -> None:
     for axes, signal, name in zip(_panels(figure, len(names)), signals.T, names, strict=False):
         known = ~np.isnan(signal)
         axes.plot(t[known], signal[known], color=BLUE, linewidth=0.8)
         axes.set_title(label(name), loc="left")
 
 
-def draw_forecast(
+def _draw_forecast(
     figure: Figure, t: Floats, measured: Floats, predicted: Floats, names: Sequence[str]
 ) -> None:
     """The rows that have a prediction, beside it."""

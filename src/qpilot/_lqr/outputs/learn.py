@@ -8,17 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qpilot._errors import InputError, NotLearned
-from qpilot._lqr import diagnosis
+from qpilot._lqr import checks, diagnosis
 from qpilot._lqr.cost import Cost
 from qpilot._lqr.outputs import adequacy, doubt, forecast
 from qpilot._lqr.outputs.excitation import input_weakness
 from qpilot._lqr.outputs.model import OutputFit, OutputModel
 from qpilot._lqr.outputs.predictor import Predictor, segments_of
 from qpilot._lqr.outputs.refine import Trial
-from qpilot._lqr.outputs.result import OutputResult, design, trusted
+from qpilot._lqr.outputs.result import OutputResult, design
 from qpilot._lqr.outputs.search import SEARCHED_ROWS, Found, search
 from qpilot._lqr.runs import Runs, prepare
 from qpilot._lqr.verdict import checked_limit
+from qpilot._result import trusted
 from qpilot._types import Floats
 
 MAX_SIGNALS = 24
@@ -62,7 +63,7 @@ def learn_output_lqr(
     if len(runs.names) > MAX_SIGNALS:
         raise InputError(f"There are {len(runs.names)} outputs and inputs, and the limit is {MAX_SIGNALS}.")
     cost, limit = Cost.checked(Q, R, N, len(runs.x_names), len(runs.u_names)), checked_limit(max_excess)
-    return trusted(design(fit_runs(runs, np.random.default_rng(rng)), cost, limit))
+    return trusted(design(fit_runs(runs, checks.generator(rng)), cost, limit))
 
 
 def fit_runs(runs: Runs, rng: np.random.Generator) -> OutputFit:

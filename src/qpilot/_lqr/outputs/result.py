@@ -13,7 +13,7 @@ from qpilot._lqr.cost import Cost
 from qpilot._lqr.loop import Loop
 from qpilot._lqr.outputs.model import OutputFit, OutputModel
 from qpilot._lqr.verdict import checked_limit, judge
-from qpilot._result import Result
+from qpilot._result import Result, trusted
 from qpilot._types import Floats
 
 _LEAST_AVOIDABLE = 0.02  # of the measured cost, so that a log with no disturbance has a ratio too
@@ -163,9 +163,8 @@ def design(fit: OutputFit, cost: Cost, max_excess: float) -> OutputResult:
         raise NotLearned(fit.flaw or str(refusal)) from None
 
     start = np.pad(model.noise, (fit.plausible.n, sum(model.delay)))
-    gain = np.insert(
-        K, [model.n] * (fit.plausible.n - model.n), 0, axis=1
-    )  # a plausible plant's further states are unseen
+    unseen = fit.plausible.n - model.n  # a plausible plant's further states
+    gain = np.insert(K, [model.n] * unseen, 0, axis=1)
     verdict = judge(fit.plausible.problem(cost.matrix), gain, start)
     measured, avoidable = _least_costs(model, cost, K)
     extra = verdict.bound * measured  # the optimum may be lower than the model's by as much
@@ -174,13 +173,6 @@ def design(fit: OutputFit, cost: Cost, max_excess: float) -> OutputResult:
     objection = verdict.objection(max_excess)
     cause = fit.flaw or (objection and f"{objection} {fit.weakness}")
     return OutputResult(K, verdict.bound, fit, cost, max_excess, cause=cause)
-
-
-def trusted(result: OutputResult) -> OutputResult:
-    """The result itself, unless it is doubtful."""
-    if result.cause:
-        raise NotLearned(result.cause, result)
-    return result
 
 
 def _integral_share(bound: float) -> float:
@@ -199,4 +191,4 @@ def _least_costs(model: OutputModel, cost: Cost, K: Floats) -> tuple[float, floa
     shaping = np.eye(model.p) + model.C @ np.linalg.solve(z * np.eye(model.n) - model.F, model.L[None])
     spectrum = np.sum(cost.Q * (shaping @ model.noise @ shaping.conj().mT).real, axis=(1, 2))
     sensors = min(spectrum.mean(), np.sum(cost.Q * model.noise))
-    return measured, max(measured - sensors, _LEAST_AVOIDABLE * measured, 1e-300)
+    return measured, max(measured - float(sensors), _LEAST_AVOIDABLE * measured, 1e-300)

@@ -150,8 +150,11 @@ def _noisy(plant):
     rows = []
     for seed in range(NOISY_SEEDS):
         rig = Rig(plant, seed, noise=0.01)
-        batch = qpilot.learn_lqr(plant.dt, *rig.run(3000), 1, 1, max_excess=np.inf)
-        gains = batch.K_sampled, rig.agent.result(np.inf).K_sampled, rig.agent.K
+        try:
+            batch = qpilot.learn_lqr(plant.dt, *rig.run(3000), 1, 1, max_excess=np.inf)
+        except qpilot.NotLearned as doubt:  # a doubtful gain is measured too
+            batch = doubt.result
+        gains = batch.K_sampled, rig.agent.conclude(np.inf).K_sampled, rig.agent.K
         rows.append([rig.excess(K[:, : plant.n]) for K in gains])
     rig.run(97_000)
     settled = rig.excess(), rig.alarms

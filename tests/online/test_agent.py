@@ -161,6 +161,18 @@ def test_a_noisy_runaway_is_caught_early(data):
         assert (np.abs(rig.run(300)[0]) < 150 * rig.noise / 0.01).all()
 
 
+def test_under_noise_spikes_are_not_taken_for_a_change():
+    rig = Rig(plant(), noise=0.01)
+    noise = rig.noise
+    for _ in range(12):
+        rig.noise = noise
+        rig.run(400)
+        rig.noise = noise * [500, 1, 1]
+        rig.run(1)
+    assert rig.alarms == 0
+    assert rig.excess() < 1e-3
+
+
 def test_under_noise_a_new_load_is_held():
     F, G, _ = PENDULUM.sampled()
     agent, x = qpilot.OnlineLQR(np.eye(2), 1, PENDULUM.dt, probe=1), np.zeros(2)

@@ -50,9 +50,9 @@ def _prior(law: Floats, units: Floats, order: Ints) -> Prior:
     return Prior(centre, precision)
 
 
-def _loss(law: Floats, prior: Prior, scatter: Floats, samples: Samples) -> float:
+def _loss(law: Floats, prior: Prior, gram: Floats, samples: Samples) -> float:
     penalty = prior.penalty(np.hstack([law, law[:, :1]]))
-    return float((samples.stop - samples.first) * np.linalg.slogdet(scatter)[1] / 2 + penalty)
+    return float((samples.stop - samples.first) * np.linalg.slogdet(gram)[1] / 2 + penalty)
 
 
 def _shortened(
@@ -89,13 +89,9 @@ def _step(
     yield
     root = covariance_root(curvature_factor(information, prior.precision))
     yield
-    scores, loss = slope.ravel() @ root, _loss(law, prior, gram[size:, size:], samples)
-    return (
-        (root @ scores).reshape(n, width),
-        root.T.reshape(size, n, width)[..., :-1],
-        loss,
-        scores @ scores / size,
-    )
+    scores = slope.ravel() @ root
+    change, loss = (root @ scores).reshape(n, width), _loss(law, prior, gram[size:, size:], samples)
+    return change, root.T.reshape(size, n, width)[..., :-1], loss, scores @ scores / size
 
 
 def _with_zeros(law: Floats, root: Floats, prior_precision: Floats, order: Ints) -> Slices[Floats]:

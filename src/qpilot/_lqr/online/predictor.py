@@ -101,7 +101,8 @@ def predict(samples: Samples, gains: Floats, poles: Any, zeta: Floats, z: Floats
             x[i], y = ahead[i], sample[2 + i] - origin[m + i]
             e[i] = row[len(poles) * width + i] = 0.0 if np.isnan(y) else y - x[i]
             if not abs(e[i]) < limit[i]:
-                x[i], e[i], row[len(poles) * width + i] = y, 0.0, limit[i] if e[i] > 0 else -limit[i]
+                row[len(poles) * width + i] = 0.0 if np.isnan(e[i]) else np.sign(e[i]) * limit[i]
+                x[i], e[i] = y, 0.0
                 zeta.fill(0)
         for i in range(n):
             total = x[i]

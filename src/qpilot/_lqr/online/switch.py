@@ -25,14 +25,15 @@ class Switch:
         """Take the proposed gain if the evidence supports it. Return the bound on the gain then in use."""
         if proposal is None:
             return np.inf
+        status, waits = self._status, self._knows_less(proposal)
         self.memory.planned[...] = proposal.law
-        if self._status["upset"] and self._overturns(proposal):
+        if changed := status["upset"] and self._overturns(proposal):
             self.journal.note(time, "change")
-        self._status["upset"] = False
-        self._status["gambling"] = not paused and self._must_gamble(proposal.contest)
+        status["upset"] = status["upset"] and waits and not changed
+        status["gambling"] = not paused and self._must_gamble(proposal.contest)
         if self._supports(proposal, polished):
             self.loop.inputs["holding"] = self.settings.u0 + proposal.shift
-            if not self._knows_less(proposal):
+            if not waits:
                 self._adopt(proposal, time, polished)
             return proposal.bound
         if proposal.contest:
@@ -48,16 +49,18 @@ class Switch:
 
     def _knows_less(self, proposal: Proposal) -> bool:
         """After a small change, the old gain is the better one until the new rows can show its fault."""
-        return 2 * self.journal.weights[-1].bound < proposal.bound and proposal.regret < min(
-            proposal.bound, 1
-        )
+        old, new = self.journal.weights[-1].bound, proposal.bound
+        return 2 * old < new and proposal.regret < min(new, 1)
 
     def _must_gamble(self, contest: Contest | None) -> bool:
         """When the state runs away, and the user's own gain would fail too, a guess is better than none."""
         if contest is None or contest.can_retreat or self.settings.guarded:
             return False
-        runaway = self._status["excursion"] > FAR and contest.old_fails > 0.9
-        return bool(runaway or (self._status["gambling"] and self.memory.age < 16 * self.memory.terms))
+        excursion = self._status["excursion"] if contest.old_fails > 0.9 else 0
+        if "reset" in self.journal.counts:  # A fall ends a runaway, and guesses made in one mislead.
+            return bool(excursion > 2 * FAR)
+        goes_on = self._status["gambling"] and self.memory.age < 16 * self.memory.terms
+        return bool(excursion > FAR or goes_on)
 
     def _rescue(self, proposal: Proposal, contest: Contest, time: float, paused: bool) -> None:
         """A gain that is seen to fail gives way to a doubtful one, or to the user's own."""

@@ -17,6 +17,7 @@ def begin(memory: Memory) -> None:
     for name in ("ready", "scored", "settled", "lead"):
         accounts[name][NEW_INPUTS:] = 0
     memory.factors[NEW_INPUTS, :, : inputs + 1] = memory.factors[NEW_PLANT] = memory.sums[...] = 0
+    memory.before[...] = np.nan  # If the last sample was a glitch, it would spoil the next row too.
     accounts["rows"][NEW_PLANT] = accounts["tilt"][NEW_PLANT] = 0
     status["trial"], status["opened"] = _LENGTH * memory.terms, status["seen"]
 

@@ -166,7 +166,8 @@ class LeastSquares:
 
         age = self.arrays.age
         wait = age * (3 if bound < EXACT / 100 else 0.5 if bound < planner.CONVINCING else 0.3)
-        wait = age * (1 + age / 4000) if self._polishing else wait
+        if self._polishing:  # It rereads the log, for which the ticks of a small plant leave more time.
+            wait = age * (1 + age / 4000) * (0.5 if self.settings.n <= 4 else 1)
         wait = min(
             age / 10 if status["gambling"] else wait, status["trial"] + 1 if testing else _LONGEST_WAIT
         )

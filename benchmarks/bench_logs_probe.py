@@ -18,7 +18,7 @@ from benchmarks.plants import (
 from benchmarks.scoring import attempt, geometric_mean, on_all_cores, typical_excess
 
 TITLE = "A designed probe"
-SEEDS = 16
+SEEDS = 28
 
 
 def _second_experiments(plant, seed):
@@ -36,7 +36,9 @@ def _second_experiments(plant, seed):
 
 
 def run(data: Path) -> str:
-    plants = [plant for plant in load_plants(data, max_states=11) if plant.stable]
+    plants = [
+        plant for plant in load_plants(data, max_states=11) if plant.stable and plant.name != "drum_boiler"
+    ]
     scores = on_all_cores(_second_experiments, [(plant, seed) for plant in plants for seed in range(SEEDS)])
     reference, aimed = np.array(
         [typical_excess(own) for own in np.reshape(scores, (len(plants), SEEDS, 2))]
@@ -46,6 +48,7 @@ def run(data: Path) -> str:
 After one reference experiment on a stable plant, a second of the same length is run twice under the same
 noise: with the reference probe, whose RMS is 1 and which has no limit, and with `design_probe` within ±1. Each
 gain comes from the second log alone. Figures are true excess costs, as geometric means over {SEEDS} seeds.
+`drum_boiler` is left out, since neither probe gives a useful gain.
 
 {table(["Plant", "Reference probe", "Designed probe", "Gain"], rows)}
 

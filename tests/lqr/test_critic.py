@@ -8,9 +8,9 @@ from numpy.testing import assert_allclose
 from benchmarks.plants import random_plant, sampled_optimum
 from qpilot import NotLearned
 from qpilot._lqr import critic
+from qpilot._lqr.control.margins import loop_margins
 from qpilot._lqr.cost import Cost
 from qpilot._lqr.critic import Problem
-from qpilot._lqr.margins import loop_margins
 from qpilot._lqr.model import Model
 
 

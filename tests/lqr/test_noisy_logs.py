@@ -11,8 +11,8 @@ import qpilot
 from benchmarks import peers
 from benchmarks.awkward import Case, delayed, draw_case, lagged
 from benchmarks.plants import Plant, random_plant, reference_log, reference_probe, simulate
-from qpilot._lqr import passes
-from qpilot._lqr.parameters import Parameters
+from qpilot._lqr.noisy import passes
+from qpilot._lqr.noisy.parameters import Parameters
 from qpilot._lqr.runs import prepare
 
 CART = Plant(
@@ -206,6 +206,18 @@ def test_a_plant_that_ran_away_is_learned_from_the_rows_before(noise):
     )
     assert np.abs(x).max() > 1e50
     assert plant.excess(qpilot.learn_lqr(plant.dt, x, u, 1, 1).K) < 1e-12 + noise
+
+
+def test_a_true_pulse_is_not_taken_for_a_spike():
+    rng = np.random.default_rng(0)
+    probe = 0.01 * rng.standard_normal((1000, 2))
+    probe[[200, 600], [0, 1]] = 5
+    x, u = simulate(
+        *STABLE.sampled()[:2], np.zeros((2, 3)), probe, 0 * probe, 0.005 * rng.standard_normal((1000, 3))
+    )
+    result = qpilot.learn_lqr(STABLE.dt, x, u, 1, 1)
+    assert STABLE.excess(result.K) < 1e-3
+    assert not any("Spikes" in note for note in result.notes)
 
 
 def test_a_long_log_gains_from_every_row():

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qpilot._errors import InputError
-from qpilot._lqr.controller import Controller
+from qpilot._lqr.control.controller import Controller
 from qpilot._types import Floats
 
 Precision = Literal["double", "float"]

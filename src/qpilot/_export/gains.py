@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.io
 
-from qpilot._lqr.controller import Controller
+from qpilot._lqr.control.controller import Controller
 
 
 def gain_files(result: Any, controller: Controller, name: str) -> dict[str, bytes]:

@@ -8,7 +8,7 @@ from qpilot._errors import InputError, NotLearned
 from qpilot._jobs.options import Done, Range, argument, option
 
 if TYPE_CHECKING:
-    from qpilot._lqr.controller import Controller
+    from qpilot._lqr.control.controller import Controller
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,7 +24,7 @@ def felt(runs: Runs, timing: Timing, slopes: bool = False) -> Runs:
     u, unknown = np.take_along_axis(runs.u, source, 0), np.take_along_axis(runs.unknown, source, 0)
     unknown |= age < timing.delay  # what came before the log is unknown
     if any(timing.lag):
-        from qpilot._lqr.kalman import lagged
+        from qpilot._lqr.noisy.kalman import lagged
 
         left, mean = lag_weights(np.array(timing.lag))
         u += mean * (lagged(u, runs.first, left) - u)

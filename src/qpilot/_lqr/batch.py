@@ -63,9 +63,9 @@ def fit_runs(runs: Runs, rng: np.random.Generator) -> Fit:
     if exact.is_exact(regression):
         learned = exact.learn(unit, regression, timing, origin, rng)
     else:
-        from qpilot._lqr import noisy  # it loads the compiler, which exact logs do not need
+        from qpilot._lqr.noisy.learn import learn  # it loads the compiler, which exact logs do not need
 
-        learned = noisy.learn(unit, timing, origin, rng)
+        learned = learn(unit, timing, origin, rng)
 
     spread, model = runs.spread, _in_own_units(learned, runs)
     errors = learned.errors[..., :size]

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qpilot._lqr import checks, critic
+from qpilot._lqr.control.margins import Margins, loop_margins
 from qpilot._lqr.cost import Cost
 from qpilot._lqr.fit import Fit
-from qpilot._lqr.margins import Margins, loop_margins
 from qpilot._lqr.verdict import judge
 from qpilot._types import Floats
 

@@ -18,7 +18,7 @@ from qpilot._result import Result, trusted
 from qpilot._types import Floats
 
 if TYPE_CHECKING:
-    from qpilot._lqr.controller import Controller
+    from qpilot._lqr.control.controller import Controller
 
 
 _LAG_MARGIN = 1.8  # a hidden lag is known only roughly
@@ -125,7 +125,7 @@ class LQRResult(Result):
         self, setpoint: ArrayLike | None = None, u_limits: tuple[ArrayLike, ArrayLike] | None = None
     ) -> "Controller":
         """A controller in the log's own units. With no setpoint, it holds the operating point."""
-        from qpilot._lqr.controller import state_controller
+        from qpilot._lqr.control.controller import state_controller
 
         return state_controller(self, setpoint, u_limits)
 

@@ -255,10 +255,19 @@ def _without_spikes(runs: Runs) -> Runs:
     for column, unknown in zip(runs.u.T, runs.unknown.T, strict=True):
         spikes = _spikes(column)
         if len(spikes):
+            spikes = spikes[~_plant_jumps(runs.x, spikes)]  # else it was a true pulse
+            runs.first[np.minimum(spikes + 1, len(runs) - 1)] = True  # it may be one all the same
             column[spikes], unknown[spikes] = np.nan, True
             column[:] = _filled(column[:, None])[:, 0]
         counts.append(len(spikes))
     return runs.noting(*count_by_column("Spikes were skipped", runs.names, np.array(counts)))
+
+
+def _plant_jumps(x: Floats, rows: Ints) -> Bools:
+    """Whether some measurement moves unusually far just after each of these rows."""
+    moves = np.nan_to_num(np.abs(np.diff(x, axis=0, append=x[-1:])))
+    unusual = (moves > 3 * np.quantile(moves, 0.9, axis=0)).sum(axis=1)
+    return unusual[np.minimum(rows[:, None] + np.arange(3), len(x) - 1)].sum(axis=1) > 0
 
 
 def _spikes(column: Floats) -> Ints:

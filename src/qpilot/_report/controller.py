@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from qpilot._lqr.controller import Controller
-from qpilot._lqr.margins import Margins
+from qpilot._lqr.control.controller import Controller
+from qpilot._lqr.control.margins import Margins
 from qpilot._report.page import Page, label
 from qpilot._types import Floats
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from qpilot._lqr import belief
-from qpilot._lqr.likelihood import Prior, covariance_root, curvature_factor
+from qpilot._lqr.noisy import belief
+from qpilot._lqr.noisy.likelihood import Prior, covariance_root, curvature_factor
 from qpilot._lqr.online.planner import Slices, logarithm
 from qpilot._lqr.online.predictor import NO_POLES, Samples, filter_gain, gram_matrix
 from qpilot._types import Floats, Ints
@@ -110,7 +110,7 @@ def _with_zeros(law: Floats, root: Floats, prior_precision: Floats, order: Ints)
         variance = (seen**2).sum(axis=0)
         others_variance = variance / np.maximum(1 - precision * variance, 1e-9)
         others_mean = others_variance * ((mean + shift @ R) / variance - pull)
-        entries, variance, weights = belief._shrink(others_mean, others_variance, widths, weights)
+        entries, variance, weights = belief.shrink(others_mean, others_variance, widths, weights)
         precision = np.maximum(1 / variance - 1 / others_variance, 0)
         pull = entries / variance - others_mean / others_variance
         yield

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from qpilot._errors import import_extra
+from qpilot._lqr.control.loop import Plant
 from qpilot._lqr.critic import Problem
 from qpilot._lqr.fit import Excerpt
-from qpilot._lqr.loop import Plant
 from qpilot._lqr.timing import Timing
 from qpilot._types import Floats
 

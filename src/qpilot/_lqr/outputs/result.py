@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from qpilot._errors import NotLearned
 from qpilot._lqr import critic, text
-from qpilot._lqr.controller import Controller
+from qpilot._lqr.control.controller import Controller
+from qpilot._lqr.control.loop import Loop
 from qpilot._lqr.cost import Cost
-from qpilot._lqr.loop import Loop
 from qpilot._lqr.outputs.model import OutputFit, OutputModel
 from qpilot._lqr.verdict import checked_limit, judge
 from qpilot._result import Result, trusted

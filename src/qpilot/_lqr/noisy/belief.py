@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 import scipy.linalg
 
-from qpilot._lqr import likelihood
-from qpilot._lqr.likelihood import Estimate
 from qpilot._lqr.model import Model
+from qpilot._lqr.noisy import likelihood
+from qpilot._lqr.noisy.likelihood import Estimate
 from qpilot._types import Floats, Ints
 
 _NARROW = np.array([0.03, 0.0])  # the widths of small entries, as shares of the prior's width
@@ -105,7 +105,7 @@ def sharpened(belief: Belief, prior_precision: Floats) -> Belief:
         # What the data and the other entries say of each entry, and what its own prior then makes of that.
         others_variance = variance / np.maximum(1 - precision * variance, 1e-9)
         others_mean = others_variance * (entries / variance - pull)
-        mean, variance, weights = _shrink(others_mean, others_variance, widths, weights)
+        mean, variance, weights = shrink(others_mean, others_variance, widths, weights)
         precision += _DAMPING * (np.maximum(1 / variance - 1 / others_variance, 0) - precision)
         pull += _DAMPING * (mean / variance - others_mean / others_variance - pull)
 
@@ -120,7 +120,7 @@ def sharpened(belief: Belief, prior_precision: Floats) -> Belief:
     return belief if Model.from_steps(mean, 1.0).twin is None else sharp
 
 
-def _shrink(mean: Floats, variance: Floats, widths: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+def shrink(mean: Floats, variance: Floats, widths: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
     """Each value's mean and variance, when its prior becomes a mixture of itself and narrower Gaussians.
 
     The mixture's weights are fitted too, so the values that are well known decide how many of the others

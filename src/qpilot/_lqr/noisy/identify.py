@@ -4,12 +4,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qpilot._lqr import actuation, likelihood, misfit, passes
-from qpilot._lqr.likelihood import CONVINCING, SUGGESTIVE, Estimate
-from qpilot._lqr.misfit import Misfit
+from qpilot._lqr import actuation
+from qpilot._lqr.noisy import likelihood, misfit, passes
+from qpilot._lqr.noisy.likelihood import CONVINCING, SUGGESTIVE, Estimate
+from qpilot._lqr.noisy.misfit import Misfit
+from qpilot._lqr.noisy.timing_search import arriving, best_timing, fresh_fit
 from qpilot._lqr.runs import Runs, count_by_column
 from qpilot._lqr.timing import Timing
-from qpilot._lqr.timing_search import arriving, best_timing, fresh_fit
 from qpilot._types import Floats
 
 _SEARCHED_ROWS = 6000

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from qpilot._lqr import critic
+from qpilot._lqr.control.margins import Margins, loop_margins
 from qpilot._lqr.cost import Cost
 from qpilot._lqr.critic import Problem
-from qpilot._lqr.margins import Margins, loop_margins
 from qpilot._types import Bools, Floats
 
 

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qpilot._lqr.holding import Holding
-from qpilot._lqr.integral import Integral
-from qpilot._lqr.loop import Feedback, Loop
+from qpilot._lqr.control.holding import Holding
+from qpilot._lqr.control.integral import Integral
+from qpilot._lqr.control.loop import Feedback, Loop
 from qpilot._types import Floats
 
 

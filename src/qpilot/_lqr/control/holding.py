@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qpilot._lqr.loop import Loop
+from qpilot._lqr.control.loop import Loop
 from qpilot._types import Floats
 
 _FEEBLE = 0.05  # a lasting effect on the outputs of less than this, in spreads for each spread of input

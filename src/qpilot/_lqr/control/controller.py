@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 
 from qpilot._errors import InputError, import_extra
 from qpilot._lqr import checks, text
-from qpilot._lqr.law import Law, Mode
-from qpilot._lqr.loop import Loop, Plant
-from qpilot._lqr.margins import Margins
+from qpilot._lqr.control.law import Law, Mode
+from qpilot._lqr.control.loop import Loop, Plant
+from qpilot._lqr.control.margins import Margins
 from qpilot._types import Floats
 
 if TYPE_CHECKING:

@@ -10,9 +10,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from qpilot._lqr import kalman
-from qpilot._lqr.kalman import Rows, Trace
-from qpilot._lqr.parameters import Parameters
+from qpilot._lqr.noisy import kalman
+from qpilot._lqr.noisy.kalman import Rows, Trace
+from qpilot._lqr.noisy.parameters import Parameters
 from qpilot._lqr.runs import Runs
 from qpilot._types import Floats
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from qpilot._errors import NotLearned
-from qpilot._lqr import belief, diagnosis, forecast, likelihood, passes
-from qpilot._lqr.belief import Belief
+from qpilot._lqr import diagnosis, forecast
 from qpilot._lqr.fit import DRAWS, Learned
-from qpilot._lqr.identify import Identified, identify
-from qpilot._lqr.likelihood import Estimate
+from qpilot._lqr.noisy import belief, likelihood, passes
+from qpilot._lqr.noisy.belief import Belief
+from qpilot._lqr.noisy.identify import Identified, identify
+from qpilot._lqr.noisy.likelihood import Estimate
 from qpilot._lqr.runs import Runs
 from qpilot._lqr.timing import Timing
 from qpilot._types import Bools, Floats

@@ -9,8 +9,8 @@ from functools import cached_property
 import numpy as np
 import scipy.linalg
 
-from qpilot._lqr.parameters import LEAST_VARIANCE, Parameters
-from qpilot._lqr.passes import Survey, information, survey
+from qpilot._lqr.noisy.parameters import LEAST_VARIANCE, Parameters
+from qpilot._lqr.noisy.passes import Survey, information, survey
 from qpilot._lqr.runs import Runs
 from qpilot._types import Floats
 

@@ -12,9 +12,9 @@ import numpy as np
 import scipy.linalg
 
 from qpilot._lqr import critic
+from qpilot._lqr.control.holding import Holding
+from qpilot._lqr.control.loop import Feedback, Loop, Plant
 from qpilot._lqr.critic import Problem
-from qpilot._lqr.holding import Holding
-from qpilot._lqr.loop import Feedback, Loop, Plant
 from qpilot._lqr.verdict import MAX_UNSTABLE_SHARE
 from qpilot._types import Floats
 

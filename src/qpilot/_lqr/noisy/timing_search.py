@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from qpilot._lqr import actuation, likelihood, passes
-from qpilot._lqr.likelihood import CONVINCING, SUGGESTIVE, Estimate
-from qpilot._lqr.parameters import Parameters
+from qpilot._lqr import actuation
+from qpilot._lqr.noisy import likelihood, passes
+from qpilot._lqr.noisy.likelihood import CONVINCING, SUGGESTIVE, Estimate
+from qpilot._lqr.noisy.parameters import Parameters
 from qpilot._lqr.runs import Runs
 from qpilot._lqr.timing import Timing
 from qpilot._types import Floats

@@ -6,10 +6,10 @@ from itertools import combinations
 
 import numpy as np
 
-from qpilot._lqr import kalman
-from qpilot._lqr.kalman import Rows, Trace
-from qpilot._lqr.parameters import Parameters
-from qpilot._lqr.passes import Chunk, over_chunks
+from qpilot._lqr.noisy import kalman
+from qpilot._lqr.noisy.kalman import Rows, Trace
+from qpilot._lqr.noisy.parameters import Parameters
+from qpilot._lqr.noisy.passes import Chunk, over_chunks
 from qpilot._lqr.runs import Runs
 from qpilot._types import Floats, Ints
 

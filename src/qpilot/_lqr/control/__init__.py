@@ -1,0 +1,1 @@
+"""From a gain to a controller with setpoints and limits."""

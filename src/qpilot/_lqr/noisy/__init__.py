@@ -1,0 +1,1 @@
+"""Logs with noise: maximum likelihood, and a belief about the plant."""

@@ -41,9 +41,9 @@ def find_input(spelled: str, folder: Path, kind: type) -> InputFile | None:
 def _parts(path: Path) -> tuple[Path, ...]:
     if path.suffix.lower() not in (".yaml", ".yml"):
         return (path,)
-    from qpilot._io.maps.ros import _find_picture, _read_yaml
+    from qpilot._io.maps.ros import find_picture, read_yaml
 
-    return path, _find_picture(_read_yaml(path)["image"], path.parent)
+    return path, find_picture(read_yaml(path)["image"], path.parent)
 
 
 def located(value: Any, store: Path | None) -> Any:

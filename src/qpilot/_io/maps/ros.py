@@ -24,19 +24,19 @@ _UNKNOWN_GREYS = (200, 205.5)
 
 
 def read_ros_map(path: Path) -> GridMap:
-    settings = _DEFAULTS | _read_yaml(path)
+    settings = _DEFAULTS | read_yaml(path)
     try:
         resolution = _number("resolution", settings["resolution"], 1e-6, 1e6)
         origin = _origin(settings["origin"])
         kinds = _kinds(settings)
-        picture = _find_picture(settings["image"], path.parent)
+        picture = find_picture(settings["image"], path.parent)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     brightness, opaque = _read_picture(picture)
     return GridMap(path.name, np.where(opaque, kinds[brightness], np.uint8(UNKNOWN)), resolution, origin)
 
 
-def _read_yaml(path: Path) -> dict[str, Any]:
+def read_yaml(path: Path) -> dict[str, Any]:
     text = read_text(path, MAX_YAML_BYTES)
     try:
         settings = yaml.load(text, yaml.BaseLoader)  # every value stays text, so that 5e-2 and -nan survive
@@ -89,7 +89,7 @@ def _kinds(settings: dict[str, Any]) -> Terrain:
     return kinds.astype(np.uint8)
 
 
-def _find_picture(name: Any, folder: Path) -> Path:
+def find_picture(name: Any, folder: Path) -> Path:
     """Where the YAML says or else, since that is often a path on another computer, beside the YAML."""
     if not isinstance(name, str):
         raise InputError(f"image must be a file name, not {reprlib.repr(name)}.")

@@ -227,6 +227,13 @@ def test_a_long_log_gains_from_every_row():
     assert STABLE.excess(long.K) < 2 * long.excess_cost
 
 
+def test_a_long_log_of_a_plant_much_slower_than_the_searched_sample():
+    plant = Plant("slow", np.array([[-0.0005, 0.002], [-0.002, -2.0]]), np.array([[0.002], [1.0]]))
+    result = qpilot.learn_lqr(*log(plant, rows=220_000), 1, 1)
+    assert plant.excess(result.K) < 1e-4
+    assert result.excess_cost < 1e-3
+
+
 def test_validation_tells_the_same_plant_from_another():
     result = qpilot.learn_lqr(*log(), 1, 1)
     t, x, u = log(seed=1)

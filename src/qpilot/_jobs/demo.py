@@ -22,14 +22,22 @@ def run(options: Options) -> Done:
     from qpilot._tabular.schedules import VariableDiscount
 
     engine = {method: _engine(method, options.seed) for method in ("least-squares", "gradient")}
-    robot = navigate("office", rng=options.seed)
+    robot = navigate("office", rng=options.seed, progress=False)
     discounts: dict[str, Any] = {
         "constant, γ": 0.99,
         "variable, γ − 1/k": VariableDiscount(0.99, form="minus"),
         "variable, γ / k": VariableDiscount(0.99, form="times"),
     }
     lake = {
-        name: learn("FrozenLake8x8-v1", 400_000, 16, options.seed, discount=discount, learning_rate=0.1)
+        name: learn(
+            "FrozenLake8x8-v1",
+            400_000,
+            16,
+            options.seed,
+            discount=discount,
+            learning_rate=0.1,
+            progress=False,
+        )
         for name, discount in discounts.items()
     }
     page = options.out / "index.html"

@@ -42,7 +42,7 @@ def identify(runs: Runs, hint: Timing, tangent_at: Floats) -> Identified:
     at_first = misfit.measure(sample, estimate.parameters)
     timing, estimate = best_timing(sample, hint, estimate, at_first.late_inputs)
 
-    cleaned = _without_spikes(runs, timing, estimate)
+    cleaned = _without_spikes(runs, timing, estimate if sample is runs else _forgetful(estimate, len(sample)))
     if cleaned is not runs:
         runs, sample = cleaned, cleaned.busiest(_SEARCHED_ROWS)
         estimate = fresh_fit(sample, prompt)
@@ -52,7 +52,10 @@ def identify(runs: Runs, hint: Timing, tangent_at: Floats) -> Identified:
     estimate = _blaming_sensors(arriving(sample, timing), estimate)
     felt = actuation.felt(runs, timing.lag_times(0), slopes=True)
     if felt.u.shape[1] > m or len(sample) < len(runs):
-        estimate = likelihood.resume(felt, estimate)
+        seen = len(sample)
+        for rows in (60_000, len(felt)) if len(felt) > 200_000 else (len(felt),):
+            start = _forgetful(estimate, seen) if seen < rows else estimate
+            estimate, seen = likelihood.resume(felt.busiest(rows), start), rows
     linear = left_out = misfit.measure(felt, estimate.parameters)
     bend = None
     if linear.bends:
@@ -78,6 +81,17 @@ def _blame(plain: Misfit, timed: Misfit) -> tuple[Floats, Floats]:
     if plain.nonlinear.shares.max() < plain.memory.shares.max() / 10:
         return 0 * nonlinear, np.maximum(memory, nonlinear)
     return plain.nonlinear.shares if plain.nonlinear.shares.max() > 0.2 else nonlinear, memory
+
+
+def _forgetful(estimate: Estimate, rows: int) -> Estimate:
+    """The same, with enough disturbance that its filter remembers no longer than the sample could vouch for.
+
+    A filter remembers √(sensor / disturbance) rows, and an error in a slow mode piles up for that long.
+    """
+    old = estimate.parameters
+    variances, n = old.variances.copy(), len(old.steps)
+    variances[-2 * n : -n] = np.maximum(variances[-2 * n : -n], old.sensor * (10 / rows) ** 2)
+    return replace(estimate, survey=replace(estimate.survey, parameters=replace(old, variances=variances)))
 
 
 def _blaming_sensors(runs: Runs, estimate: Estimate) -> Estimate:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from qpilot._errors import NotLearned
 from qpilot._lqr import diagnosis, forecast
@@ -30,7 +31,9 @@ def learn(runs: Runs, hint: Timing, origin: Floats | None, rng: np.random.Genera
             "or use --outputs (learn_output_lqr)."
         )
     near_origin = origin is not None and np.abs(origin).max() < 1.5
-    found = identify(runs, hint, origin if origin is not None and near_origin else np.zeros(width - 1))
+    # BLAS threads only get in the way of ours, unless the matrices are large.
+    with threadpool_limits(1 if n * width < likelihood.MANY_PARAMETERS else None):
+        found = identify(runs, hint, origin if origin is not None and near_origin else np.zeros(width - 1))
     estimate = found.estimate
 
     believed = Belief.of(estimate, found.temperature, runs.plant_columns)
@@ -75,7 +78,7 @@ def _caution(estimate: Estimate, dense: Belief, believed: Belief, rows: int) -> 
     variances = (likelihood.covariance_root(estimate.curvature_factor()) ** 2).sum(axis=1)
     left_to_prior = np.mean(variances * estimate.prior.precision.ravel())
     not_sharpened = np.mean(believed.deviations > 0.8 * dense.deviations)
-    return float(min(1 + 30 * left_to_prior * not_sharpened**2, 3) * (1 + 5 * dense.mean.shape[1] / rows))
+    return float(min(1.1 + 30 * left_to_prior * not_sharpened**2, 2) * (1 + 5 * dense.mean.shape[1] / rows))
 
 
 def _has_unseen_growth(steps: Floats, found: Identified) -> Bools:

@@ -16,6 +16,7 @@ from qpilot._types import Floats
 
 CONVINCING, SUGGESTIVE = 7.0, 2.5  # gains in log-likelihood
 _MAX_ROUNDS = 60
+_MANY_ROWS = 30_000  # the information is then taken roughly, and the noises need less polish
 MANY_PARAMETERS = 500  # rounds are then dear: there are fewer, and they make do with rough information
 MAX_PARAMETERS = 2600  # entries of `steps`; the work grows with their square
 
@@ -98,7 +99,8 @@ def refine(runs: Runs, start: Parameters, prior: Prior | None = None, rival: flo
     here, prior = survey(runs, start), prior or Prior.around(start.steps, 1.0)
     size, stride = start.steps.size, _Stride(np.ones(len(start.variances)))
     rounds, every = (_MAX_ROUNDS, 1) if size < MANY_PARAMETERS else (_MAX_ROUNDS // 4, 5)
-    fisher, _ = information(runs, start, every)
+    is_long = len(runs) > _MANY_ROWS
+    fisher, _ = information(runs, start, 4 if is_long else every)
     for done in range(rounds):
         steps = here.parameters.steps
         root = covariance_root(curvature_factor(fisher, prior.precision))
@@ -108,10 +110,10 @@ def refine(runs: Runs, start: Parameters, prior: Prior | None = None, rival: flo
         here, gain = stride.take(runs, here, fisher, prior)
         plant_is_settled = promise < 0.05 * size  # well inside its own uncertainty, which is size / 2
         too_slow = done > 7 and here.loss - 20 * gain > rival
-        if gain < 0.1 + 1e-4 * len(runs) * plant_is_settled or too_slow:
+        if gain < 0.1 + (6e-4 if is_long else 1e-4) * len(runs) * plant_is_settled or too_slow:
             break
         if every == 1 or done % 3 == 1:
-            fisher, _ = information(runs, here.parameters, every)
+            fisher, _ = information(runs, here.parameters, 4 if is_long else every)
 
     fisher, slopes = information(runs, here.parameters)
     return Estimate(here, fisher, prior, _dispersion(fisher, prior, slopes) + 2 * promise / size)

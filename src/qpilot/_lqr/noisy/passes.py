@@ -45,7 +45,8 @@ def over_chunks(runs: Runs, parameters: Parameters, work: Callable[[Chunk], T]) 
     """Filter the log and apply `work`, a chunk at a time on every core, so that memory stays bounded."""
     steps, disturbance = parameters.filter_steps, parameters.disturbance
     (n, width), measured = steps.shape, runs.x.shape[1]
-    size = math.ceil(len(runs) / math.ceil(len(runs) / np.clip(1e6 / n**2, 4000, 20_000)))
+    chunks = math.ceil(len(runs) / np.clip(1e6 / n**2, 4000, 25_000))
+    size = math.ceil(len(runs) / (chunks + chunks % 2 * (chunks > 1)))  # an even number shares out better
 
     def filtered(start: int) -> T:
         part = runs.take(slice(start, start + size))

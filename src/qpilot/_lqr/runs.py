@@ -267,7 +267,8 @@ def _plant_jumps(x: Floats, rows: Ints) -> Bools:
     """Whether some measurement moves unusually far just after each of these rows."""
     moves = np.nan_to_num(np.abs(np.diff(x, axis=0, append=x[-1:])))
     unusual = (moves > 3 * np.quantile(moves, 0.9, axis=0)).sum(axis=1)
-    return unusual[np.minimum(rows[:, None] + np.arange(3), len(x) - 1)].sum(axis=1) > 0
+    jumps: Bools = unusual[np.minimum(rows[:, None] + np.arange(3), len(x) - 1)].sum(axis=1) > 0
+    return jumps
 
 
 def _spikes(column: Floats) -> Ints:

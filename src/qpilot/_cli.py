@@ -1,7 +1,9 @@
 """The `qpilot` command: flags in; text or JSON, files and an exit status out."""
 
 import argparse
+import atexit
 import dataclasses
+import gc
 import io
 import json
 import math
@@ -33,6 +35,9 @@ DONE, BAD_INPUT, NOT_LEARNED, INTERRUPTED = 0, 2, 3, 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command and return its exit status."""
+    if argv is None:  # our own process: the collector need not keep scanning all that the imports made
+        gc.set_threshold(200_000)
+        atexit.register(gc.freeze)
     words = _attach_negative_values(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in words
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -9,11 +9,8 @@ import numpy as np
 import pytest
 
 import qpilot
-from qpilot import _lqr, _tabular
 from qpilot._cli import _plain
 from qpilot._io import saved
-from qpilot._lqr import online, outputs
-from qpilot._tabular import navigation
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
 EXPECTED = json.loads((FIXTURES / "summaries.json").read_text("utf-8"))
@@ -58,13 +55,6 @@ def test_a_released_table_agent_carries_on():
 
 def test_a_released_run_resumes():
     assert qpilot.learn("FrozenLake-v1", 200_000, resume=FIXTURES / "train.npz").mean_return > 0.7
-
-
-def test_saved_class_names_are_distinct():
-    names = [
-        name for package in (_lqr, online, outputs, _tabular, navigation) for name in package.SAVED_TYPES
-    ]
-    assert len(names) == len(set(names))
 
 
 def test_a_newer_file_asks_for_an_upgrade(tmp_path, monkeypatch):

@@ -3,6 +3,3 @@
 `grid` and `world` know the map. The learners `sweep`, `slippery` and `paper` know only the start, the goal's
 position and what each move did. `judge` scores what they learn, and `run` joins all three.
 """
-
-# Class name in a saved file -> the module of this package that defines it.
-SAVED_TYPES: dict[str, str] = {"GridMap": "grid", "NavigationResult": "result", "ScenarioResult": "result"}

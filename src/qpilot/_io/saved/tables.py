@@ -1,0 +1,65 @@
+"""Q-tables and their learners, as records."""
+
+from collections.abc import Callable
+from typing import Any
+
+from qpilot._io.saved.format1 import Readers
+from qpilot._io.saved.schema import Record
+from qpilot._tabular.agent import QAgent
+from qpilot._tabular.coding import Bins, Integers, Product
+from qpilot._tabular.exact import Solution
+from qpilot._tabular.learner import Learner
+from qpilot._tabular.result import Bookmark, TrainResult
+from qpilot._tabular.schedules import ErrorDriven, FunctionSchedule, Schedule, VariableDiscount
+from qpilot._tabular.settings import Settings
+from qpilot._tabular.task import Task
+
+
+def _restored(kind: Any) -> Callable[..., Any]:
+    """A reader for a type that is rebuilt from its state."""
+
+    def read(**state: Any) -> Any:
+        value = kind.__new__(kind)
+        value.__setstate__(state)
+        return value
+
+    return read
+
+
+def _by_state(name: str, kind: Any, keys: str) -> Record:
+    return Record(name, kind, keys, kind.__getstate__, _restored(kind))
+
+
+RECORDS = (
+    Record("variable-discount", VariableDiscount, "gamma form clock"),
+    Record("schedule", Schedule, "start end span shape clock"),
+    Record("error-driven", ErrorDriven, "start end rate"),
+    _by_state("function-schedule", FunctionSchedule, "clock"),
+    Record("settings", Settings, "discount learning_rate epsilon temperature algorithm trace_decay replay"),
+    Record("task", Task, "probability next_state reward terminated start allowed time_limit stretch"),
+    Record("integers", Integers, "starts counts shape dtype"),
+    Record("bins", Bins, "edges"),
+    Record("product", Product, "parts keys"),
+    _by_state("learner", Learner, "settings table aids"),
+    _by_state("table-agent", QAgent, "learner"),
+    _by_state("bookmark", Bookmark, "seed random_state actions mean_return"),
+    Record("training", TrainResult, "cause name learners observations actions task gamma bookmarks interrupted"),
+    Record("solution", Solution, "cause gamma Q V policy start_value mean_return"),
+)
+
+FORMAT_1: Readers = {
+    "VariableDiscount": VariableDiscount,
+    "Schedule": Schedule,
+    "ErrorDriven": ErrorDriven,
+    "FunctionSchedule": _restored(FunctionSchedule),
+    "Settings": Settings,
+    "Task": Task,
+    "Integers": Integers,
+    "Bins": Bins,
+    "Product": Product,
+    "Learner": _restored(Learner),
+    "QAgent": _restored(QAgent),
+    "Bookmark": _restored(Bookmark),
+    "TrainResult": TrainResult,
+    "Solution": Solution,
+}

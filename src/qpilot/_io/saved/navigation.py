@@ -13,7 +13,13 @@ RECORDS = (
         "cause grid settings ends length shortest_length moves moves_to_optimal cells Q policy learning_curve "
         "frame_moves frame_values frame_routes",
     ),
-    Record("scenario", ScenarioResult, "cause grid settings lines ends lengths best_lengths is_optimal moves"),
+    Record(
+        "scenario", ScenarioResult, "cause grid settings lines ends lengths best_lengths is_optimal moves"
+    ),
 )
 
-FORMAT_1: Readers = {"GridMap": GridMap, "NavigationResult": NavigationResult, "ScenarioResult": ScenarioResult}
+FORMAT_1: Readers = {
+    "GridMap": GridMap,
+    "NavigationResult": NavigationResult,
+    "ScenarioResult": ScenarioResult,
+}

@@ -68,8 +68,8 @@ def decode(content: Any, records: Sequence[Record], arrays: Mapping[str, Any]) -
         match node:
             case list():
                 return [value(item) for item in node]
-            case {"record": name, **keys}:
-                return by_name[name].build({key: value(item) for key, item in keys.items()})
+            case {"record": name}:
+                return by_name[name].build({key: value(item) for key, item in node.items()})
             case {"number": text}:
                 return float(text)
             case {"array": member}:

@@ -43,7 +43,9 @@ RECORDS = (
     _by_state("learner", Learner, "settings table aids"),
     _by_state("table-agent", QAgent, "learner"),
     _by_state("bookmark", Bookmark, "seed random_state actions mean_return"),
-    Record("training", TrainResult, "cause name learners observations actions task gamma bookmarks interrupted"),
+    Record(
+        "training", TrainResult, "cause name learners observations actions task gamma bookmarks interrupted"
+    ),
     Record("solution", Solution, "cause gamma Q V policy start_value mean_return"),
 )
 

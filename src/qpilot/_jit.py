@@ -1,12 +1,20 @@
-"""How every hot loop is compiled.
+"""How every hot loop is compiled, and how its machine code is kept on disk.
 
-Numba's cache does not notice a change in another file, so a kernel lives in one file with its helpers.
+A kernel may call helpers in any file of its own folder. A change to one elsewhere would go unnoticed.
 """
 
+import hashlib
+import os
+import pickle
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.caching import FunctionCache
+from numba.core.serialize import dumps
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -15,10 +23,10 @@ _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
 
 def kernel(function: Function, **options: Any) -> Function:
     """Compile on first call, release the GIL, and keep the machine code on disk."""
-    try:
-        return _compiled(function, cache=True, **options)
-    except RuntimeError:  # no folder is writable, so there can be no cache
-        return _compiled(function, **options)
+    compiled: Any = _compiled(function, **options)
+    with suppress(RuntimeError, OSError):  # no folder is writable, so there can be no cache
+        compiled._cache = _Cache(function)
+    return cast(Function, compiled)
 
 
 def inline(function: Function, **options: Any) -> Function:
@@ -28,3 +36,66 @@ def inline(function: Function, **options: Any) -> Function:
 
 def _compiled(function: Function, **options: Any) -> Function:
     return cast(Function, numba.njit(**_OPTIONS | options)(function))
+
+
+class _Cache(FunctionCache):  # type: ignore[misc, unused-ignore]
+    """Numba's cache, in files whose damage or absence only costs a recompile."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        sources = _sources(Path(function.__code__.co_filename).parent)
+        stamp = repr((numba.__version__, self._impl.locator.get_source_stamp(), sources))
+        self._cache_file: Any = _SealedFiles(Path(self.cache_path, self._impl.filename_base), stamp.encode())
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        with suppress(Exception):  # unpickling can raise anything, as when a class has moved
+            return super().load_overload(sig, target_context)
+        return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(sig, data)
+
+
+class _SealedFiles:
+    """One file for each signature, which starts with a digest of its content and of the source.
+
+    Numba's own files have no checksum, so damaged machine code would be run. They also have an index, which on
+    a full disk can come to name the code of an older source.
+    """
+
+    def __init__(self, base: Path, stamp: bytes) -> None:
+        self._base, self._stamp = base, stamp
+
+    def load(self, key: Any) -> Any:
+        seal, _, content = self._path(key).read_bytes().partition(b"\n")
+        if seal != self._seal(content):
+            return None
+        saved_key, code = pickle.loads(content)
+        return code if saved_key == key else None
+
+    def save(self, key: Any, code: Any) -> None:
+        content, path = dumps((key, code)), self._path(key)
+        draft = path.with_suffix(f".{os.urandom(4).hex()}.part")
+        try:
+            draft.write_bytes(self._seal(content) + b"\n" + content)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+
+    def _path(self, key: Any) -> Path:
+        return Path(f"{self._base}.{_digest(repr(key).encode())[:16]}.nbc")
+
+    def _seal(self, content: bytes) -> bytes:
+        return _digest(self._stamp + content).encode()
+
+
+@cache
+def _sources(folder: Path) -> str:
+    """A digest of the files in this folder that hold compiled code."""
+    texts = (path.read_bytes() for path in sorted(folder.glob("[!.]*.py")))
+    return _digest(b"".join(text for text in texts if __name__.encode() in text))
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

@@ -13,10 +13,12 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Literal, NoReturn, get_args, get_origin, get_type_hints
+from typing import Any, Literal, NoReturn, TextIO, get_args, get_origin, get_type_hints
 
 from qpilot import __version__
 from qpilot._errors import InputError, NotLearned
+from qpilot._interrupts import deferred_interrupt, interruptible
+from qpilot._jobs.destinations import Delivery, deliver, guarded
 from qpilot._jobs.options import LearningOptions, parse, required_type
 from qpilot._result import Result
 
@@ -41,22 +43,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = _attach_negative_values(sys.argv[1:] if argv is None else argv)
     as_json = "--json" in words
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(
-            errors="backslashreplace"
-        )  # users' names, on a terminal that lacks their letters
-    try:
-        return _run(words, as_json)
-    except InputError as error:
-        print(f"qpilot: {error}", file=sys.stderr)
-        if as_json:
-            _print_json({"status": "error", "cause": str(error)})
-        return BAD_INPUT
-    except BrokenPipeError:  # the reader has gone, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return DONE
-    except KeyboardInterrupt:
-        print("qpilot: interrupted", file=sys.stderr)
-        return INTERRUPTED
+        sys.stdout.reconfigure(errors="backslashreplace")  # a terminal may lack the letters of users' names
+    with interruptible():
+        try:
+            return _run(words, as_json)
+        except KeyboardInterrupt:
+            _tell("interrupted")
+            return INTERRUPTED
+        except (InputError, MemoryError) as error:
+            cause = str(error) if isinstance(error, InputError) else f"Memory ran out. {error}".strip()
+            _tell(cause)
+            if as_json:
+                _show(_json({"status": "error", "cause": cause}))
+            return BAD_INPUT
 
 
 def _run(words: list[str], as_json: bool) -> int:
@@ -64,48 +63,54 @@ def _run(words: list[str], as_json: bool) -> int:
     job = values.pop("job")
     del values["json"]
     options = job.Options(**values)
-    _check_destinations(options)
 
+    with guarded(options):
+        try:
+            outcome, refused = job.run(options), False
+        except NotLearned as refusal:
+            outcome, refused = dataclasses.replace(refusal.result or Result(), cause=str(refusal)), True
+        with deferred_interrupt():
+            delivery = deliver(options, outcome, refused)
+
+    cause = getattr(outcome, "cause", None)
+    shown = _show(_json(_verdict(cause, delivery) | outcome.summary()) if as_json else str(outcome))
+    kept = [f"{path} is kept as it was. This run's is {beside}." for path, beside in delivery.beside.items()]
+    for message in filter(None, (cause, *kept, *delivery.failures)):
+        _tell(message)
+    if getattr(outcome, "interrupted", False):
+        return INTERRUPTED
+    return BAD_INPUT if delivery.failures or not shown else NOT_LEARNED if cause else DONE
+
+
+def _verdict(cause: str | None, delivery: Delivery) -> dict[str, Any]:
+    verdict: dict[str, Any] = {"status": "error" if delivery.failures else "doubtful" if cause else "ok"}
+    if causes := [*filter(None, [cause]), *delivery.failures]:
+        verdict["cause"] = " ".join(causes)
+    if delivery.beside:
+        verdict["written_beside"] = list(delivery.beside.values())
+    return verdict
+
+
+def _show(text: str) -> bool:
+    """Print on standard output, and say whether that went well. Its reader may leave early, as `head` does."""
+    error = _print(text, sys.stdout)
+    if error is None or isinstance(error, BrokenPipeError):
+        return True
+    _tell(f"Cannot write to standard output: {error.strerror}.")
+    return False
+
+
+def _tell(message: str) -> None:
+    _print(f"qpilot: {message}", sys.stderr)
+
+
+def _print(text: str, stream: TextIO) -> OSError | None:
     try:
-        outcome = job.run(options)
-        cause = getattr(outcome, "cause", None)
-    except NotLearned as refusal:
-        cause = str(refusal)
-        outcome = dataclasses.replace(refusal.result or Result(), cause=cause)
-
-    if isinstance(options, LearningOptions):
-        if options.out:
-            outcome.save(options.out)
-        if options.report:
-            outcome.report(options.report)
-    if as_json:
-        verdict = {"status": "doubtful", "cause": cause} if cause else {"status": "ok"}
-        _print_json(verdict | outcome.summary())
-    else:
-        print(outcome, flush=True)
-    if cause:
-        print(f"qpilot: {cause}", file=sys.stderr)
-    return INTERRUPTED if getattr(outcome, "interrupted", False) else NOT_LEARNED if cause else DONE
-
-
-def _check_destinations(options: Any) -> None:
-    """Before any work is done, refuse a file that cannot be written, or that would destroy an input."""
-    written = {field.name for field in dataclasses.fields(options) if field.metadata.get("writes")}
-    read = [value for name, value in vars(options).items() if name not in written | {"resume"}]
-    names = [item for value in read for item in (value if isinstance(value, list) else [value])]
-    taken = {
-        os.path.realpath(name) for name in names if isinstance(name, str | Path) and os.path.lexists(name)
-    }
-    for path in filter(None, (getattr(options, name) for name in written)):
-        target = Path(os.path.realpath(path))
-        folder = next(parent for parent in (*target.parents, target) if os.path.lexists(parent))
-        if os.path.lexists(target) and target.is_dir():
-            raise InputError(f"Cannot write {path}: it is a folder. Give a file name.")
-        if not (folder.is_dir() and os.access(folder, os.W_OK)):
-            raise InputError(f"Cannot write {path}: {folder} is not a writable folder.")
-        if str(target) in taken:
-            raise InputError(f"{path} is named twice, and would be overwritten. Give another file name.")
-        taken.add(str(target))
+        print(text, file=stream, flush=True)
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())  # or Python would fail again as it exits
+        return error
+    return None
 
 
 class _Parser(argparse.ArgumentParser):
@@ -171,8 +176,8 @@ def _attach_negative_values(words: Sequence[str]) -> list[str]:
     return joined
 
 
-def _print_json(figures: dict[str, Any]) -> None:
-    print(json.dumps(_plain(figures), allow_nan=False), flush=True)
+def _json(figures: dict[str, Any]) -> str:
+    return json.dumps(_plain(figures), allow_nan=False)
 
 
 def _plain(value: Any) -> Any:

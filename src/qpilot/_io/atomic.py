@@ -1,34 +1,72 @@
-"""Write a file whole or not at all."""
+"""Write a file whole or not at all. A pipe or a device is written to, and never replaced."""
 
+import errno
 import os
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from qpilot._errors import InputError
+from qpilot._io.inputs import FileName, claim_output
 
 
 @contextmanager
-def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_write(path: FileName) -> Iterator[BinaryIO]:
     """Yield a file that takes the place of `path` only once it is complete."""
-    target = Path(path).resolve()
-    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with draft.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        with _stream(Path(path)) if is_stream(path) else _draft(path) as file:
+            yield file
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from error
+        reason = "nothing reads from it" if error.errno == errno.ENXIO else error.strerror
+        raise InputError(f"Cannot write {path}: {reason}.") from error
 
 
-def write_text(path: str | os.PathLike[str], text: str) -> None:
+def write_text(path: FileName, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic_write(path) as file:
         file.write(text.encode())
+
+
+def is_stream(path: FileName) -> bool:
+    """Whether `path` is a pipe, a device, or wherever standard output or standard error goes."""
+    target = Path(path)
+    return target.exists() and (not (target.is_file() or target.is_dir()) or bool(_standard_stream(target)))
+
+
+def _standard_stream(path: Path) -> int | None:
+    for descriptor in (1, 2):
+        with suppress(OSError):
+            if os.path.samestat(os.fstat(descriptor), path.stat()):
+                return descriptor
+    return None
+
+
+def _stream(path: Path) -> BinaryIO:
+    if standard := _standard_stream(path):
+        descriptor = os.dup(standard)  # shares its position, so nothing that was printed is written over
+    elif path.is_fifo():
+        descriptor = os.open(path, os.O_WRONLY | os.O_NONBLOCK)  # with no reader, fail and do not hang
+        os.set_blocking(descriptor, True)
+    else:
+        return path.open("wb")
+    return os.fdopen(descriptor, "wb")
+
+
+@contextmanager
+def _draft(path: FileName) -> Iterator[BinaryIO]:
+    claim_output(path)
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{target.name[:50]}.{os.urandom(4).hex()}.part")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with draft.open("wb") as file:
+            with suppress(OSError):
+                shutil.copymode(target, draft)  # a private file stays private
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

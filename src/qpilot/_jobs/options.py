@@ -5,7 +5,10 @@ A field's type says how it is read: `str`, `int`, `float`, `bool`, `Path`, a `Li
 """
 
 import dataclasses
+import json
 import math
+import reprlib
+from collections.abc import Callable
 from dataclasses import MISSING, dataclass
 from pathlib import Path
 from types import NoneType, UnionType
@@ -13,9 +16,21 @@ from typing import Any, Literal, Union, get_args, get_origin
 
 from qpilot._errors import InputError
 
+MAX_DIGITS = 40  # of a whole number; a 128-bit seed has 39
+MAX_DEPTH = 20  # of the lists and objects in a value
+_TOO_DEEP = f"the value is nested more than {MAX_DEPTH} levels deep"
 
-def option(help: str, default: Any = None, *, metavar: str | None = None, writes: bool = False) -> Any:
-    """A `--flag`. Pass `dataclasses.MISSING` as the default to require it. `writes` marks a file to be written."""
+Writer = Callable[[Any, Path], object]
+
+
+def option(
+    help: str, default: Any = None, *, metavar: str | None = None, writes: bool | Writer = False
+) -> Any:
+    """A `--flag`. Pass `dataclasses.MISSING` as the default to require it.
+
+    `writes` marks a file to be written. Where it is a function of the result and the path, the command line
+    calls it after the run.
+    """
     return dataclasses.field(default=default, metadata={"help": help, "metavar": metavar, "writes": writes})
 
 
@@ -29,8 +44,12 @@ class LearningOptions:
     """What every learning command takes. The command line writes `out` and `report`."""
 
     seed: int = option("seed of the random numbers", 0, metavar="N")
-    out: Path | None = option("save the result here, for qpilot.load", metavar="FILE", writes=True)
-    report: Path | None = option("write a report here", metavar="FILE.html", writes=True)
+    out: Path | None = option(
+        "save the result here, for qpilot.load", metavar="FILE", writes=lambda result, path: result.save(path)
+    )
+    report: Path | None = option(
+        "write a report here", metavar="FILE.html", writes=lambda result, path: result.report(path)
+    )
 
 
 @dataclass(frozen=True)
@@ -77,6 +96,32 @@ def parse(annotation: Any, text: str) -> Any:
     return _PARSERS.get(kind, kind)(text)
 
 
+def json_object(text: str) -> dict[str, Any]:
+    """The object that `text` spells in JSON."""
+    try:
+        value = json.loads(text, parse_int=_whole_number)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{reprlib.repr(text)} is not valid JSON ({error})") from None
+    except RecursionError:
+        raise InputError(_TOO_DEEP) from None
+    if not isinstance(value, dict):
+        raise InputError(f"{reprlib.repr(text)} is not a JSON object")
+    check_depth(value)
+    return value
+
+
+def check_depth(value: Any) -> None:
+    """Refuse lists and dictionaries that are nested so deep that code which walks them would overflow."""
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        level = [
+            inner for item in containers for inner in (item.values() if isinstance(item, dict) else item)
+        ]
+    if any(isinstance(item, dict | list) for item in level):
+        raise InputError(_TOO_DEEP)
+
+
 def _number(text: str) -> float:
     try:
         number = float(text)
@@ -88,9 +133,11 @@ def _number(text: str) -> float:
 
 
 def _whole_number(text: str) -> int:
+    if abs(_number(text)) >= 10**MAX_DIGITS or len(text) > 2 * MAX_DIGITS:
+        raise InputError(f"{reprlib.repr(text)} is too large: a whole number may have {MAX_DIGITS} digits")
     if not _number(text).is_integer():
         raise InputError(f"{text!r} is not a whole number")
-    return int(text) if text.isdecimal() else int(float(text))
+    return int(text) if text.removeprefix("-").isdecimal() else int(float(text))
 
 
 def _switch(text: str) -> bool:

@@ -1,0 +1,38 @@
+"""How much a packed file may unpack to. Sizes are checked before anything is read."""
+
+import os
+import zipfile
+from os import PathLike
+from pathlib import Path
+
+from qpilot._errors import InputError
+
+MAX_RATIO = 100  # measured data pack by 2 to 20, and a run of zeros by 1,000
+ANY_RATIO_BYTES = 250_000_000  # so little is quick to unpack, however well it was packed
+OVERRIDE = "QPILOT_UNPACK_GB"
+
+
+def room_for(path: str | PathLike[str], any_ratio: int = ANY_RATIO_BYTES) -> int:
+    """The bytes that this file may unpack to."""
+    try:
+        granted = int(float(os.environ.get(OVERRIDE) or 0) * 1e9)
+    except (ValueError, OverflowError):
+        raise InputError(f"{OVERRIDE} must be a number of gigabytes, not {os.environ[OVERRIDE]!r}.") from None
+    return max(any_ratio, MAX_RATIO * Path(path).stat().st_size, granted)
+
+
+def too_large(subject: str, size: int, room: int) -> str:
+    """The sentence that refuses `size` bytes."""
+    return (
+        f"{subject} unpacks to {size / 1e9:.3g} GB, and the limit for a file of this size is {room / 1e9:.3g} GB. "
+        f"If you trust the file, set {OVERRIDE}={size // 10**9 + 1} in the environment."
+    )
+
+
+def check_archive(path: str | PathLike[str], subject: str = "It", any_ratio: int = ANY_RATIO_BYTES) -> int:
+    """Refuse a zip archive that unpacks to too much, or else return how much. `zipfile` keeps to these sizes."""
+    with zipfile.ZipFile(path) as archive:
+        size = sum(member.file_size for member in archive.infolist())
+    if size > (room := room_for(path, any_ratio)):
+        raise InputError(too_large(subject, size, room))
+    return size

@@ -13,12 +13,13 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core.caching import FunctionCache
+from numba.core import caching
 from numba.core.serialize import dumps
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+_NumbaCache: Any = caching.FunctionCache  # it has no annotations
 
 
 def kernel(function: Function, **options: Any) -> Function:
@@ -38,7 +39,7 @@ def _compiled(function: Function, **options: Any) -> Function:
     return cast(Function, numba.njit(**_OPTIONS | options)(function))
 
 
-class _Cache(FunctionCache):  # type: ignore[misc, unused-ignore]
+class _Cache(_NumbaCache):  # type: ignore[misc]
     """Numba's cache, in files whose damage or absence only costs a recompile."""
 
     def __init__(self, function: Callable[..., Any]) -> None:

@@ -1,7 +1,11 @@
-"""How much a packed file may unpack to. Sizes are checked before anything is read."""
+"""What guards the reading of a packed file: its sizes are checked first, and damage gets one message."""
 
 import os
+import warnings
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 
@@ -10,6 +14,13 @@ from qpilot._errors import InputError
 MAX_RATIO = 100  # measured data pack by 2 to 20, and a run of zeros by 1,000
 ANY_RATIO_BYTES = 250_000_000  # so little is quick to unpack, however well it was packed
 OVERRIDE = "QPILOT_UNPACK_GB"
+
+
+@dataclass(frozen=True)
+class Unread:
+    """Stands for a part of a file that was left alone. It matters only to whoever asks for that part."""
+
+    reason: str  # a sentence whose subject is "It"
 
 
 def room_for(path: str | PathLike[str], any_ratio: int = ANY_RATIO_BYTES) -> int:
@@ -29,6 +40,20 @@ def too_large(subject: str, size: int, room: int) -> str:
     )
 
 
+class Allowance:
+    """The room that is left, while a file's parts are unpacked one by one."""
+
+    def __init__(self, room: int) -> None:
+        self._room, self._used = room, 0
+
+    def refuses(self, size: int) -> Unread | None:
+        """Take `size` bytes, or else say why not."""
+        if self._used + size > self._room:
+            return Unread(too_large("It", self._used + size, self._room))
+        self._used += size
+        return None
+
+
 def check_archive(path: str | PathLike[str], subject: str = "It", any_ratio: int = ANY_RATIO_BYTES) -> int:
     """Refuse a zip archive that unpacks to too much, or else return how much. `zipfile` keeps to these sizes."""
     with zipfile.ZipFile(path) as archive:
@@ -36,3 +61,17 @@ def check_archive(path: str | PathLike[str], subject: str = "It", any_ratio: int
     if size > (room := room_for(path, any_ratio)):
         raise InputError(too_large(subject, size, room))
     return size
+
+
+@contextmanager
+def reading(kind: str) -> Iterator[None]:
+    """Around a library's reader, since each reports damage in many ways of its own."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except (InputError, FileNotFoundError, PermissionError, IsADirectoryError):
+        raise
+    except MemoryError:
+        raise InputError("It unpacks to more than fits in memory, or is damaged.") from None
+    except Exception as error:
+        raise InputError(f"It is damaged, or is not {kind}.") from error

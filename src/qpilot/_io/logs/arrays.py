@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qpilot._errors import InputError, import_extra
-from qpilot._io.logs.log import Log, Request, check_bytes, check_rows, finished_log, reading
+from qpilot._io.limits import reading
+from qpilot._io.logs.log import Log, Request, check_bytes, check_rows, finished_log
 from qpilot._io.logs.numbers import BadCell, decimal_mark, read_numbers
 from qpilot._io.logs.times import LARGE, TimeColumn, in_seconds
 from qpilot._types import Floats

@@ -1,9 +1,7 @@
 """What is asked of a log, what comes back, and the limits between the two."""
 
 import re
-import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -134,15 +132,3 @@ def check_bytes(size: int) -> None:
 def check_rows(rows: int) -> None:
     if rows > MAX_ROWS:
         raise InputError(f"It has more rows than the limit of {MAX_ROWS:,}. Split it.")
-
-
-@contextmanager
-def reading(kind: str) -> Iterator[None]:
-    """Around a library's reader, since each reports damage in many ways of its own."""
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    except (InputError, PermissionError, IsADirectoryError):
-        raise
-    except Exception as error:
-        raise InputError(f"It is damaged, or is not {kind}.") from error

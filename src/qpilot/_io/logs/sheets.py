@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from qpilot._errors import import_extra
+from qpilot._io.limits import reading
 from qpilot._io.logs.arrays import check_unpacked_size
 from qpilot._io.logs.layout import HEAD_ROWS, Row, find_layout, fit
-from qpilot._io.logs.log import Log, Request, check_rows, reading
+from qpilot._io.logs.log import Log, Request, check_rows
 from qpilot._io.logs.table import Table
 
 

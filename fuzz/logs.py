@@ -21,7 +21,7 @@ import pyarrow.parquet
 import scipy.io
 
 import qpilot
-from qpilot._io.logs import text
+from qpilot._io.logs import lines as text_lines
 
 NAMES = ["t", "x", "Speed", "u"]
 CLOCKS = ["%Y-%m-%dT%H:%M:%S.%fZ", "%d.%m.%Y %H:%M:%S.%f", "%m/%d/%Y %I:%M:%S.%f %p", "%H:%M:%S.%f", "ms"]
@@ -99,7 +99,7 @@ def damaged(content: bytes, rng: random.Random) -> bytes:
 
 def check(seed: int, folder: Path, binaries: dict[str, bytes]) -> None:
     rng = random.Random(seed)
-    text.BLOCK = rng.choice([2**11, 2**17])  # small blocks bring the fast path into play
+    text_lines.BLOCK = rng.choice([2**11, 2**17])  # small blocks bring the fast path into play
     content, truth = styled(rng)
     (path := folder / "log.csv").write_bytes(content)
     log = qpilot.read_log(path, ["X", "speed", "u"], "t")

@@ -99,3 +99,29 @@ def test_typed_times(tmp_path, suffix, times):
 def test_unfit_arrays_are_refused(tmp_path, vector, message):
     with pytest.raises(InputError, match=message):
         read_log(save(tmp_path / "log.npz", {"t": T, "x": vector}), ["x"], "t")
+
+
+@pytest.mark.parametrize("categories", [["on", None, "off", None], [1.0, None, 0.0, None]])
+def test_a_null_among_categories_stays_empty(tmp_path, categories):
+    path = save(tmp_path / "log.parquet", {"heater": pyarrow.array(categories).dictionary_encode()})
+    assert_array_equal(read_log(path, ["heater"]).values[:, 0], [1, np.nan, 0, np.nan])
+
+
+@pytest.mark.parametrize(("kind", "tick"), [(pyarrow.time64("ns"), 10**9), (pyarrow.time32("ms"), 10**3)])
+def test_parquet_times_of_day_pass_midnight(tmp_path, kind, tick):
+    times = pyarrow.array([86400 * tick - 1, None, 1], kind)
+    log = read_log(save(tmp_path / "log.parquet", {"t": times, "x": T[:3]}), ["x"], "t")
+    assert_array_equal(log.times, [0, np.nan, 2 / tick])
+
+
+@pytest.mark.parametrize("epoch", [datetime(1899, 12, 30), datetime(1904, 1, 1)])
+@pytest.mark.parametrize("form", ["h:mm:ss", "[h]:mm:ss", "mm:ss.0"])
+def test_a_sheets_durations_pass_24_hours(tmp_path, form, epoch):
+    book = openpyxl.Workbook()
+    book.epoch = epoch
+    book.active.append(["t", "x"])
+    for row, seconds in enumerate([86399, 86400, 86401, 200_000], 2):
+        book.active.append([seconds / 86400, 1])
+        book.active.cell(row, 1).number_format = form
+    book.save(path := tmp_path / "log.xlsx")
+    assert read_log(path, ["x"], "t").times.tolist() == [0, 1, 2, 113_601]

@@ -85,3 +85,39 @@ def test_doubtful_times_are_refused(times, cells, name, message):
 def test_an_unknown_unit_gets_the_choices(times):
     with pytest.raises(InputError, match="ns, us, ms, s, min, h, d"):
         times([0, 1], unit="m")
+
+
+@pytest.mark.parametrize("first", [46000, 46000.375, 739983])
+@pytest.mark.parametrize("seconds", [1, 79, 120, 300, 307, 900, 3600, 21600, 86400])
+@pytest.mark.parametrize("decimals", [5, 10])
+def test_serial_dates_are_never_taken_for_seconds(times, first, seconds, decimals):
+    cells = [f"{first + k * seconds / 86400:.{decimals}f}" for k in range(30)]
+    with pytest.raises(InputError, match="counted in days"):
+        times(cells)
+    assert times(cells, unit="d")[-1] == pytest.approx(86400 * first + 29 * seconds, abs=1, rel=0)
+
+
+@pytest.mark.parametrize("step", [0.001, 0.005, 0.01, 0.013, 0.02, 0.1, 2, 60])
+def test_seconds_of_the_day_are_still_seconds(times, step):
+    assert times([f"{46000 + k * step:.6f}" for k in range(30)])[1] == pytest.approx(46000 + step, rel=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("name", "spelled"),
+    [
+        ("micros", lambda count: count % 2**32),
+        ("micros", lambda count: (count % 2**32) - 2**31),
+        ("t_ms", lambda count: f"{count % 2**32 / 1e3:.4f}"),
+        ("t", lambda count: f"{count % 2**32 / 1e6:.6f}"),
+    ],
+)
+def test_a_32_bit_clock_rolls_over(times, name, spelled):
+    read = times([spelled(2**32 - 25_000 + 10_000 * k) for k in range(6)], name)
+    assert [t - read[0] for t in read] == pytest.approx([0.01 * k for k in range(6)])
+
+
+def test_a_reset_is_no_rollover_and_a_counter_needs_its_unit(times):
+    assert times([4270, 4280, 4290, 0, 10]) == [4270, 4280, 4290, 0, 10]
+    assert times([3 * 10**9, 3 * 10**9 + 10, 0, 10], "micros")[2] == -3000
+    with pytest.raises(InputError, match="32-bit counter"):
+        times([2**32 - 15, 2**32 - 5, 5])

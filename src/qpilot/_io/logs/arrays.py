@@ -1,101 +1,121 @@
 """Files that hold typed arrays: .mat, .npz, .npy and Parquet."""
 
-import math
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from qpilot._errors import InputError, import_extra
-from qpilot._io.limits import reading
-from qpilot._io.logs.log import Log, Request, check_bytes, check_rows, finished_log
+from qpilot._errors import InputError
+from qpilot._io.limits import Unread, check_archive, reading
+from qpilot._io.logs.align import check_lengths
+from qpilot._io.logs.counters import LARGE, in_seconds
+from qpilot._io.logs.layout import HEAD_ROWS, Row
+from qpilot._io.logs.log import (
+    Log,
+    MissingColumn,
+    Request,
+    Times,
+    check_bytes,
+    check_rows,
+    finished_log,
+    position_of,
+)
+from qpilot._io.logs.long_form import long_table
 from qpilot._io.logs.numbers import BadCell, decimal_mark, read_numbers
-from qpilot._io.logs.times import LARGE, TimeColumn, in_seconds
+from qpilot._io.logs.parquet import open_parquet
+from qpilot._io.logs.structs import Column, choose, columns_in
+from qpilot._io.logs.times import TimeColumn
+from qpilot._io.matlab import read_matlab
+from qpilot._times import as_seconds
 from qpilot._types import Floats
 
-Column = tuple[str, NDArray[Any]]
+BLOCK_ROWS = 20_000
 
 
-def read_mat(path: Path, request: Request) -> Log:
-    from scipy.io import matlab
-
-    with reading("a MATLAB file"), path.open("rb") as file:
-        if matlab.matfile_version(file)[0] == 2:
-            raise InputError("It is in MATLAB's format 7.3. Save it again with save(..., '-v7').")
-        check_bytes(sum(8 * math.prod(shape) for _, shape, _ in matlab.whosmat(file)))
-        variables = matlab.loadmat(file, simplify_cells=True)
-        columns = list(_columns("", {key: value for key, value in variables.items() if key[:2] != "__"}))
-    if not columns:
+def read_mat(path: Path, request: Request) -> list[Log]:
+    variables = read_matlab(path)
+    columns = list(columns_in("", variables))
+    if all(isinstance(column.vector, Unread) for column in columns):
+        for column in columns:
+            _vector(column)
         raise InputError("It holds no vectors or matrices. Save a table or a timeseries as plain arrays.")
-    return _chosen(columns, request)
+    return _read(columns, request)
 
 
-def read_numpy(path: Path, request: Request) -> Log:
+def read_numpy(path: Path, request: Request) -> list[Log]:
     with reading("a NumPy file of plain arrays"), path.open("rb") as file:
         if zipfile.is_zipfile(path):
-            check_unpacked_size(path)
-        loaded = np.load(file, allow_pickle=False)
-        columns = list(_columns("", loaded))
-    return _chosen(columns, request)
+            check_bytes(check_archive(path))
+        columns = list(columns_in("", np.load(file, allow_pickle=False)))
+    return _read(columns, request)
 
 
-def read_parquet(path: Path, request: Request) -> Log:
-    parquet = import_extra("pyarrow.parquet", "parquet", "Reading Parquet")
-    with reading("a Parquet file"), parquet.ParquetFile(path) as file:
-        check_rows(file.metadata.num_rows)
-        header = file.schema_arrow.names
-        names = [header[position] for position in request.positions(header)]
-        check_bytes(8 * file.metadata.num_rows * len(names))
-        columns = [(name, file.read([name])[name].to_numpy()) for name in names]
-    return _log(columns, request)
-
-
-def check_unpacked_size(path: Path) -> None:
-    with zipfile.ZipFile(path) as archive:
-        check_bytes(sum(member.file_size for member in archive.infolist()))
-
-
-def _columns(name: str, value: Any) -> Iterator[Column]:
-    """Each vector in `value`. A matrix x gives x1, x2, ... along its longer side, and a struct s.field."""
-    if isinstance(value, np.ndarray) and value.dtype.names:
-        value = {field: value[field] for field in value.dtype.names}
-    if isinstance(value, Mapping):
-        for key, item in value.items():
-            yield from _columns(f"{name}.{key}".lstrip("."), item)
-    elif isinstance(value, np.ndarray) and value.size > 1:
-        value = value.squeeze()
-        if value.ndim == 1:
-            yield name or "column 1", value
-        elif value.ndim == 2 and min(value.shape) <= 10_000:
-            for number, vector in enumerate(value.T if len(value) >= len(value.T) else value, 1):
-                yield f"{name or 'column '}{number}", vector
-
-
-def _chosen(columns: Sequence[Column], request: Request) -> Log:
-    return _log([columns[at] for at in request.positions([name for name, _ in columns])], request)
-
-
-def _log(columns: Sequence[Column], request: Request) -> Log:
-    """The log of the asked columns, with time last."""
-    rows = len(columns[0][1])
-    check_rows(rows)
-    if any(len(vector) != rows for _, vector in columns):
-        lengths = ", ".join(f"{name!r} has {len(vector):,}" for name, vector in columns)
-        raise InputError(f"The columns differ in length: {lengths}.")
-    values, times, notes = np.empty((rows, len(request.columns))), None, []
-    for index, (name, vector) in enumerate(columns):
+def read_parquet(path: Path, request: Request) -> list[Log]:
+    with open_parquet(path) as file:
         try:
-            if index < len(request.columns):
-                values[:, index] = _numbers(name, vector)
+            chosen = [file.names[at] for at in request.positions(file.names)]
+        except MissingColumn as missing:
+            if not file.has_text:
+                raise
+            return _read_long(file.columns(file.flat_names), request, missing)
+        columns = file.columns(chosen)
+    return [_log(columns[: len(request.columns)], columns[-1] if request.time else None, request.time_unit)]
+
+
+def _read(columns: Sequence[Column], request: Request) -> list[Log]:
+    pairs = choose(columns, request)
+    clock = pairs[0][1]
+    if all(
+        own is clock or (own and clock and np.array_equal(_vector(own), _vector(clock))) for _, own in pairs
+    ):
+        return [_log([column for column, _ in pairs], clock, request.time_unit)]
+    return [_log([column], own, request.time_unit) for column, own in pairs]
+
+
+def _read_long(columns: Sequence[Column], request: Request, missing: MissingColumn) -> list[Log]:
+    """Spell the cells as text, and read them as a text file's are."""
+    names, vectors = [column.name for column in columns], [_vector(column) for column in columns]
+    typed = [at for at, vector in enumerate(vectors) if vector.dtype.kind in "mM"]
+    for at in typed:
+        vectors[at] = as_seconds(vectors[at], names[at])
+    if request.time and position_of(request.time, names) in typed:
+        request = replace(request, time_unit="s")
+
+    def rows(start: int, count: int) -> list[Row]:
+        cells = zip(*(_cells(vector[start : start + count]) for vector in vectors), strict=True)
+        return [Row(line, list(row)) for line, row in enumerate(cells, start + 1)]
+
+    table = long_table([Row(0, names), *rows(0, HEAD_ROWS)], request, missing)
+    for start in range(0, len(vectors[0]), BLOCK_ROWS):
+        table.add_rows(rows(start, BLOCK_ROWS), last=False)
+    return table.finish()
+
+
+def _log(columns: Sequence[Column], clock: Column | None, unit: str | None) -> Log:
+    every = [*columns, clock] if clock else columns
+    check_lengths([column.name for column in every], [len(_vector(column)) for column in every])
+    check_rows(rows := len(_vector(columns[0])))
+    values, times = np.empty((rows, len(columns))), None
+    for index, column in enumerate(every):
+        try:
+            if index < len(columns):
+                values[:, index] = _numbers(column.name, _vector(column))
             elif rows:
-                times, how = _times(name, vector, request.time_unit)
-                notes.append(how)
+                times = _times(column.name, _vector(column), unit)
         except BadCell as bad:
-            raise InputError(f"Column {name!r}: {bad}") from None
-    return finished_log([name for name, _ in columns[: len(request.columns)]], values, times, notes)
+            raise InputError(f"Column {column.name!r}: {bad}") from None
+    return finished_log([column.name for column in columns], values, times, [])
+
+
+def _vector(column: Column) -> NDArray[Any]:
+    if isinstance(column.vector, Unread):
+        raise InputError(f"Cannot read {column.name!r}. {column.vector.reason}")
+    return column.vector
 
 
 def _numbers(name: str, vector: NDArray[Any]) -> Floats:
@@ -108,23 +128,25 @@ def _numbers(name: str, vector: NDArray[Any]) -> Floats:
     return read_numbers(cells, decimal_mark(cells, ()))
 
 
-def _times(name: str, vector: NDArray[Any], unit: str | None) -> tuple[Floats, str]:
+def _times(name: str, vector: NDArray[Any], unit: str | None) -> Times:
     if vector.dtype.kind in "OSU":
         column, cells = TimeColumn(name, "", unit), _cells(vector)
         column.add(cells, decimal_mark(cells, ()))
-        return column.seconds()
+        return column.times()
     if vector.dtype.kind in "mM":
         if np.isnat(first := vector[np.isnat(vector).argmin()]):
             raise InputError(f"The time column {name!r} holds no times.")
-        seconds = (vector - first).astype("m8[ns]") / np.timedelta64(1, "s")
-        return seconds, f"Times in {name!r} count from {first}."
+        origin = Decimal(int(first.astype(f"{vector.dtype.kind}8[us]").astype(np.int64))) / 10**6
+        seconds = as_seconds(
+            vector if vector.dtype.kind == "M" else vector - first, f"The time column {name!r}"
+        )
+        return Times(seconds, origin, f"Times in {name!r} count from {first}.")
     counts = _numbers(name, vector)
     first = np.isfinite(counts).argmax()
-    origin = counts[first] if LARGE <= counts[first] < np.inf else 0
-    if origin:  # whole numbers are subtracted as such, to keep their last digits
-        exact = vector.astype(np.int64) if vector.dtype.kind in "iu" else counts
-        counts = (exact - exact[first]).astype(float)
-    return in_seconds(counts, origin, name, "", unit)
+    if not LARGE <= counts[first] < np.inf:
+        return in_seconds(counts, Decimal(0), name, "", unit)
+    exact = vector.astype(np.int64) if vector.dtype.kind in "iu" else counts  # to keep their last digits
+    return in_seconds((exact - exact[first]).astype(float), Decimal(exact[first].item()), name, "", unit)
 
 
 def _cells(vector: NDArray[Any]) -> list[str]:

@@ -42,18 +42,18 @@ class Layout:
         """Whether a row above or below the data is about them: units, a total, a closing remark."""
         asked = [row.cells[position] for position in self.positions if position < len(row.cells)]
         first = row.cells[0]
-        if self.starts_with_value and _is_text(first) and not any(map(str.isdigit, first)):
+        if self.starts_with_value and is_text(first) and not any(map(str.isdigit, first)):
             return True
         if not any(map(is_value, row.cells)):
             return not all(cell.strip().lower() == "nan" for cell in row.cells)
-        return any(map(_is_text, asked)) and not any(map(is_value, asked))
+        return any(map(is_text, asked)) and not any(map(is_value, asked))
 
 
 def is_value(cell: str) -> bool:
     return is_number(cell) or is_stamp(cell) or cell.strip().lower() in ("true", "false", "on", "off")
 
 
-def _is_text(cell: str) -> bool:
+def is_text(cell: str) -> bool:
     return not is_value(cell) and not is_empty(cell)
 
 

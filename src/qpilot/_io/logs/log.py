@@ -3,16 +3,28 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from decimal import Decimal
+from typing import NamedTuple
 
 import numpy as np
 
 from qpilot._errors import InputError
-from qpilot._io.logs.units import unit_named, without_unit
+from qpilot._io.logs.units import without_unit
 from qpilot._types import Floats
 
 MAX_BYTES = 4 * 10**9
 MAX_ROWS = 20_000_000
+NOISE = re.compile("[\0-\x08\x0e-\x1f\x7f\ufffd⸮□]")  # what a serial terminal shows while a board starts
+
+
+class MissingColumn(InputError):
+    """No column has an asked name."""
+
+
+class Times(NamedTuple):
+    seconds: Floats
+    origin: Decimal
+    note: str  # how they were read
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +35,14 @@ class Log:
     values: Floats  # (rows, columns), with NaN for an empty cell
     times: Floats | None  # seconds; dates, clock times and Unix times count from the first row
     notes: tuple[str, ...]  # what was found or skipped
+    origin: Decimal = Decimal(0)  # the seconds that were subtracted from the times
 
 
-def finished_log(names: Sequence[str], values: Floats, times: Floats | None, notes: list[str]) -> Log:
+def finished_log(names: Sequence[str], values: Floats, times: Times | None, notes: list[str]) -> Log:
     """The log, once each column is known to hold a number. Infinite values become NaN."""
     if not len(values):
         raise InputError("There are no rows of data.")
+    notes = [*notes, times.note] if times else [*notes]
     for name, column in zip(names, values.T, strict=True):
         empty = ~np.isfinite(column)
         if empty.all():
@@ -36,7 +50,9 @@ def finished_log(names: Sequence[str], values: Floats, times: Floats | None, not
         if empty.any():
             column[empty] = np.nan
             notes.append(f"Column {name!r} has no number in {counted(int(empty.sum()), 'row')}.")
-    return Log(tuple(names), values, times, tuple(notes))
+    if times is None:
+        return Log(tuple(names), values, None, tuple(notes))
+    return Log(tuple(names), values, times.seconds, tuple(notes), times.origin)
 
 
 @dataclass(frozen=True)
@@ -47,18 +63,6 @@ class Request:
     time: str | None
     time_unit: str | None
 
-    @classmethod
-    def checked(cls, columns: Sequence[str | int], time: str | int | None, time_unit: str | None) -> Self:
-        listed = columns.split(",") if isinstance(columns, str) else columns
-        request = cls(
-            tuple(str(column).strip() for column in listed),
-            None if time is None else str(time).strip(),
-            None if time_unit is None else unit_named(time_unit),
-        )
-        if not request.columns or not all(request.asked):
-            raise InputError("A column's name is empty. Give names, or numbers from 1.")
-        return request
-
     @property
     def asked(self) -> tuple[str, ...]:
         """The columns, and then the time column."""
@@ -67,34 +71,39 @@ class Request:
     def names_in(self, row: Sequence[str]) -> int:
         """How many of the asked names this row holds."""
         spellings = {spelling(cell) for cell in row if cell for spelling in _SPELLINGS}
-        return sum(_folded(name) in spellings for name in self.asked if not _is_position(name))
+        return sum(_folded(name) in spellings for name in self.asked if not is_position(name))
 
     def positions(self, header: Sequence[str]) -> list[int]:
         """Where each of `asked` stands in the header."""
-        found = [_position(name, header) for name in self.asked]
+        found = [position_of(name, header) for name in self.asked]
         for index, position in enumerate(found):
             if position in found[:index]:
                 raise InputError(f"Column {header[position]!r} is asked for twice.")
         return found
 
 
-def _position(asked: str, header: Sequence[str]) -> int:
-    if _is_position(asked):
+def position_of(asked: str, header: Sequence[str]) -> int:
+    if is_position(asked):
         if not 1 <= int(asked) <= len(header):
             raise InputError(f"There is no column {asked}. Numbers run from 1 to {len(header)}.")
         return int(asked) - 1
-    found = [index for index, name in enumerate(header) if name == asked]
-    for spelling in _SPELLINGS:
-        found = found or [index for index, name in enumerate(header) if spelling(name) == _folded(asked)]
-    if not found:
-        raise InputError(f"There is no column {asked!r}. The columns are: {_listed(header)}.")
+    if not (found := matches(asked, header)):
+        raise MissingColumn(f"There is no column {asked!r}. The columns are: {listed(header)}.")
     if len(found) > 1:
         choices = " or ".join(f"{header[index]!r} (column {index + 1})" for index in found[:5])
         raise InputError(f"{asked!r} could be {choices}. Give the full name, or the number.")
     return found[0]
 
 
-def _is_position(asked: str) -> bool:
+def matches(asked: str, header: Sequence[str]) -> list[int]:
+    """Where the name stands in the header, in the strictest spelling under which it is there."""
+    found = [index for index, name in enumerate(header) if name == asked]
+    for spelling in _SPELLINGS:
+        found = found or [index for index, name in enumerate(header) if spelling(name) == _folded(asked)]
+    return found
+
+
+def is_position(asked: str) -> bool:
     return re.fullmatch(r"\d{1,9}", asked) is not None
 
 
@@ -102,15 +111,16 @@ def _folded(name: str) -> str:
     return " ".join(name.lstrip("#%").casefold().split())
 
 
-# From strict to loose: any letter case; without its unit; a struct's field without the struct.
+# From strict to loose: any letter case; without its unit; a struct's field without the struct; after noise.
 _SPELLINGS = (
     _folded,
     lambda name: _folded(without_unit(name)),
     lambda name: _folded(name.rpartition(".")[2]),
+    lambda name: _folded(without_unit(NOISE.split(name)[-1])) if NOISE.match(name) else "",
 )
 
 
-def _listed(names: Sequence[str], most: int = 60) -> str:
+def listed(names: Sequence[str], most: int = 60) -> str:
     shown = ", ".join(map(quoted, names[:most])) or "none"
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 

@@ -12,7 +12,7 @@ from qpilot._io.logs.log import quoted
 from qpilot._types import Floats
 
 _EMPTY = re.compile(
-    r"|-+|\?|[-+]?(nan|inf|infinity)|n/?a|nat|null|none|ovf|#n/a|#[a-z/0]+[!?]", re.IGNORECASE
+    r"|-+|\?|[-+]?(nan|inf|infinity)|n/?a|nat|null|none|ovf|unavailable|#n/a|#[a-z/0]+[!?]", re.IGNORECASE
 )
 _SWITCHES = {"true": "1", "on": "1", "false": "0", "off": "0"}
 _NUMBER = re.compile(r"[-+−]?(\d+([.,'’\xa0\u202f]\d+)*\.?|[.,]\d+)([eE][-+−]?\d+)?")

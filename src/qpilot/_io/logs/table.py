@@ -13,6 +13,25 @@ from qpilot._io.logs.numbers import BadCell, decimal_mark, read_numbers
 from qpilot._io.logs.times import TimeColumn
 from qpilot._types import Floats
 
+ROWS_PER_MERGE = 50  # lines that ran together are rarer than this; more would be a misread table
+
+
+class Events:
+    """What was done to lines, each kind with its count and its first line."""
+
+    def __init__(self) -> None:
+        self._kinds: dict[str, tuple[int, int]] = {}
+
+    def add(self, event: str, line: int) -> None:
+        count, first = self._kinds.get(event, (0, line))
+        self._kinds[event] = count + 1, min(first, line)
+
+    def notes(self) -> list[str]:
+        return [
+            f"{event.format(counted(count, 'line'))} ({'from ' * (count > 1)}line {line:,})."
+            for event, (count, line) in self._kinds.items()
+        ]
+
 
 class Table:
     """The asked columns, as far as they are read."""
@@ -23,16 +42,20 @@ class Table:
         self.columns = layout.positions[: len(request.columns)]
         self.time_position = at = None if request.time is None else layout.positions[-1]
         self._time = None if at is None else TimeColumn(layout.names[at], layout.units[at], request.time_unit)
+        self._too_long: list[Row] = []
         self._values = array("d")
-        self._events: dict[str, tuple[int, int]] = {}  # for each note, its count and its first line
+        self.events = Events()
 
     def add_rows(self, rows: Sequence[Row], last: bool) -> None:
         """Take any rows. The `last` ones of the file may end in a cut row or a footer."""
         rows = [row for row in rows if row.line >= self.layout.first_line]
         while last and rows and (rows[-1].is_blank or self._is_footer(rows[-1])):
             if not (row := rows.pop()).is_blank:
-                self.note("Skipped {} at the end, cut short or not data", row.line)
-        rows = [self._whole(row) for row in rows if self._is_data(row)]
+                self.events.add("Skipped {} at the end, cut short or not data", row.line)
+        self.add_cells([whole for row in rows if self._is_data(row) for whole in self._whole(row)])
+
+    def add_cells(self, rows: Sequence[Row]) -> None:
+        """Take rows of data that have a cell for each name."""
         if not rows:
             return
         lines = [row.line for row in rows]
@@ -53,19 +76,14 @@ class Table:
             with self._locating(self.layout.positions[-1], times, lines):
                 self._time.add(times, self.mark)
 
-    def note(self, event: str, line: int) -> None:
-        count, first = self._events.get(event, (0, line))
-        self._events[event] = count + 1, min(first, line)
-
-    def finish(self, notes: Sequence[str] = ()) -> Log:
-        notes = [*notes, *self.layout.notes, *["Numbers have decimal commas."] * (self.mark == ",")]
-        for event, (count, line) in self._events.items():
-            notes.append(f"{event.format(counted(count, 'line'))} ({'from ' * (count > 1)}line {line:,}).")
+    def finish(self, notes: Sequence[str] = ()) -> list[Log]:
+        commas = ["Numbers have decimal commas."] * (self.mark == ",")
+        notes = [*notes, *self.layout.notes, *commas, *self.events.notes()]
         values, times = np.frombuffer(self._values).reshape(-1, len(self.columns)), None
+        self._check_merges(len(values))
         if self._time and len(values):
-            times, how = self._time.seconds()
-            notes.append(how)
-        return finished_log([self.layout.names[position] for position in self.columns], values, times, notes)
+            times = self._time.times()
+        return [finished_log([self.layout.names[at] for at in self.columns], values, times, notes)]
 
     def _is_footer(self, row: Row) -> bool:
         return self._is_short(row) or self.layout.is_label(row)
@@ -76,9 +94,9 @@ class Table:
     def _is_data(self, row: Row) -> bool:
         names = self.layout.names
         if row.is_blank:
-            self.note("Skipped {} left blank", row.line)
+            self.events.add("Skipped {} left blank", row.line)
         elif row.is_comment:
-            self.note("Skipped {} of comments", row.line)
+            self.events.add("Skipped {} of comments", row.line)
         elif row.cells[0].strip("\ufeff ") == names[0] and self.layout.is_label(row):
             if any(
                 cell.strip() != name for cell, name in zip(row.cells[1:], names[1:], strict=False) if cell
@@ -86,25 +104,33 @@ class Table:
                 raise InputError(
                     f"Line {row.line:,} starts a table with other columns. Split the file there."
                 )
-            self.note("Skipped {} where the header is repeated", row.line)
+            self.events.add("Skipped {} where the header is repeated", row.line)
         else:
             return True
         return False
 
-    def _whole(self, row: Row) -> Row:
-        """The row with a cell for each name. Where some are lost, nothing shows which the others are."""
+    def _whole(self, row: Row) -> list[Row]:
+        """The row with a cell for each name. Where some are lost or gained, nothing shows which is which."""
         expected = len(self.layout.names)
         if len(row.cells) == expected:
-            return row
+            return [row]
         if "".join(row.cells[expected:]).strip():
+            self._too_long.append(row)
+            self._check_merges(row.line + 20 * ROWS_PER_MERGE)  # give up early on a table that has many
+            self.events.add("Left {} empty for having too many cells", row.line)
+            return [Row(row.line, [""] * expected)] * min(round(len(row.cells) / expected), 2)
+        if self._is_short(row):
+            self.events.add("Left {} empty for having too few cells", row.line)
+            return [Row(row.line, [""] * expected)]
+        return [Row(row.line, row.cells + [""] * (expected - len(row.cells)))]
+
+    def _check_merges(self, rows: int) -> None:
+        if len(self._too_long) * ROWS_PER_MERGE > rows:
+            line, cells = self._too_long[0]
             raise InputError(
-                f"Line {row.line:,} has {len(row.cells)} cells, and the header only {expected}. "
+                f"Line {line:,} has {len(cells)} cells, and the header only {len(self.layout.names)}. "
                 "Name every column, and put quotes around any cell that holds the separator."
             )
-        if self._is_short(row):
-            self.note("Left {} empty for having too few cells", row.line)
-            return Row(row.line, [""] * expected)
-        return Row(row.line, row.cells + [""] * (expected - len(row.cells)))
 
     @contextmanager
     def _locating(self, position: int, cells: Sequence[str], lines: Sequence[int]) -> Iterator[None]:

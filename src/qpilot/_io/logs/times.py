@@ -10,13 +10,12 @@ from decimal import Decimal
 import numpy as np
 
 from qpilot._errors import InputError
-from qpilot._io.logs.log import quoted
+from qpilot._io.logs.counters import LARGE, in_seconds
+from qpilot._io.logs.log import Times, quoted
 from qpilot._io.logs.numbers import BadCell, is_empty, plain, read_numbers
-from qpilot._io.logs.units import ASK_FOR_UNIT, SECONDS, WORDS, stated_unit
+from qpilot._times import DAY, unrolled
 from qpilot._types import Floats, Ints
 
-LARGE = 1e8  # times from here on count from the first row, since a float would lose their last digits
-_DAY = 86400
 _STAMP = re.compile(
     r"""\[?(?P<date>\d{1,4}[-/.\ ](?:\d\d?|[a-z]{3,9})[-/.\ ]\d{1,4} | [a-z]{3,9}\ \d\d?,?\ \d{4})?
     (?:(?(date)(?:[T_]|,?\ +))
@@ -46,7 +45,7 @@ class TimeColumn:
         self._values = array("d")  # numbers, or seconds into the day
         self._dates = {"": 0}  # each date's spelling, numbered
         self._date_of_row = array("q")
-        self._period = _DAY  # after which a clock with no date starts again
+        self._period = DAY  # after which a clock with no date starts again
 
     def add(self, cells: Sequence[str], mark: str | None) -> None:
         if not self._first:
@@ -61,19 +60,20 @@ class TimeColumn:
         else:
             self._values.frombytes(read_numbers(cells, mark, self._origin).tobytes())
 
-    def seconds(self) -> tuple[Floats, str]:
-        """The times, and a note of how they were read."""
+    def times(self) -> Times:
         values = np.frombuffer(self._values)
         if not is_stamp(self._first):
-            return in_seconds(values, float(self._origin or 0), self._name, self._below, self._unit)
+            return in_seconds(values, self._origin or Decimal(0), self._name, self._below, self._unit)
         known = ~np.isnan(values)
+        origin = Decimal(f"{values[known][0]:.9f}")
         clock = values[known] - values[known][0]
         if len(self._dates) > 1:
-            clock += _DAY * self._days(np.frombuffer(self._date_of_row, np.int64)[known], clock)
+            days = self._days(np.frombuffer(self._date_of_row, np.int64)[known], clock)
+            clock, origin = clock + DAY * (days - days[0]), origin + DAY * int(days[0])
         else:
-            clock[1:] += self._period * np.cumsum(np.diff(clock) < -self._period / 2)
+            clock = unrolled(clock, self._period)
         values[known] = clock.round(9)
-        return values, f"Times in {self._name!r} count from {self._first}."
+        return Times(values, origin, f"Times in {self._name!r} count from {self._first}.")
 
     def _split(self, cell: str) -> tuple[str, float]:
         """A stamp's date as it is written, and its seconds from that day's start."""
@@ -105,57 +105,23 @@ class TimeColumn:
         raise BadCell(cell, "could end in minutes or in seconds. Give --time-unit min or --time-unit s.")
 
     def _days(self, date_of_row: Ints, clock: Floats) -> Floats:
-        """Days since the first row. Of day-first and month-first, the one under which time runs on."""
+        """Each row's day. Of day-first and month-first, the one under which time runs on."""
         if not date_of_row.all():
             raise InputError(f"Some times in {self._name!r} have a date and some have none. Give each one.")
         dates = [" ".join(re.split(r"[-/., ]+", date)) for date in self._dates][1:]
-        readings = set()
+        readings: dict[tuple[int, ...], list[int]] = {}
         for form in _DATE_FORMATS:
             with suppress(ValueError):
                 days = [datetime.strptime(date, form).toordinal() for date in dates]
-                readings.add(tuple(day - days[0] for day in days))
+                readings.setdefault(tuple(day - days[0] for day in days), days)
         if not readings:
             raise InputError(f"The dates in {self._name!r} fit no one form. Write them as 2024-01-31.")
-        fitting = [np.array(reading, float)[date_of_row - 1] for reading in readings]
+        fitting = [np.array(reading, float)[date_of_row - 1] for reading in readings.values()]
         if len(fitting) > 1:
-            fitting = [days for days in fitting if np.abs(np.diff(_DAY * days + clock)).max() < _DAY]
+            fitting = [days for days in fitting if np.abs(DAY * np.diff(days) + np.diff(clock)).max() < DAY]
         if len(fitting) != 1:
             raise InputError(
                 f"The dates in {self._name!r}, such as {quoted(self._first)}, could have the day or the "
                 "month first. Write them as 2024-01-31."
             )
         return fitting[0]
-
-
-def in_seconds(counts: Floats, origin: float, name: str, below: str, unit: str | None) -> tuple[Floats, str]:
-    """Scale the numbers of a time column, from which `origin` was subtracted, and say by what unit."""
-    counts[np.isinf(counts)] = np.nan
-    if np.isnan(counts).all():
-        raise InputError(f"The time column {name!r} holds no times.")
-    if unit:
-        reason = "as given"
-    elif unit := stated_unit(name, below):
-        reason = "as the header says"
-    elif unit := _unix_unit(origin):
-        reason = "since they have the size of such Unix times"
-    elif _could_be_days(counts):
-        raise InputError(f"The times in {name!r} could be seconds, or dates counted in days. {ASK_FOR_UNIT}")
-    else:
-        unit, reason = "s", "since no unit is given"
-    scale = SECONDS[unit]
-    with np.errstate(over="ignore"):
-        seconds = counts * scale if scale >= 1 else counts / round(1 / scale)  # 3 ms is 0.003 exactly
-    start = ", and count from the first row" if origin else ""
-    return seconds, f"Times in {name!r} are read as {WORDS[unit]}, {reason}{start}."
-
-
-def _unix_unit(first: float) -> str | None:
-    """The unit in which `first` is a moment between 2001 and 2065."""
-    return next((unit for unit in ("s", "ms", "us", "ns") if 1e9 <= first * SECONDS[unit] < 3e9), None)
-
-
-def _could_be_days(counts: Floats) -> bool:
-    """Whether these could be a spreadsheet's or MATLAB's dates: of that size, and in very small steps."""
-    known = counts[~np.isnan(counts)][:1000]
-    sized = 3e4 < known[0] < 7e4 or 7.2e5 < known[0] < 7.6e5
-    return bool(sized and 0 < np.ptp(known) < 9e-4 * (len(known) - 1))

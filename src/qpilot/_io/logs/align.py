@@ -1,0 +1,157 @@
+"""Columns that were logged at different times, brought onto the rows of the fastest measured one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from qpilot._errors import InputError
+from qpilot._io.logs.log import Log
+from qpilot._types import Floats, Ints
+
+SAME_TICK = 0.1  # periods; stamps this close were taken in one pass of the logger's loop
+OWN_ROW = 0.75  # periods; a sample this far from every row marks one that the fastest column missed
+SPARSE = 0.4  # a column at half the rate is empty in half the rows, and a faulty sensor in far fewer
+FEWEST_ROWS = 20  # that can show a rate
+
+
+class _Signal(NamedTuple):
+    name: str
+    t: Floats
+    values: Floats
+
+
+def realigned(log: Log, is_input: Sequence[bool]) -> Log:
+    """A table as it is, unless its empty cells show that its columns have different rates."""
+    known = ~np.isnan(log.values)
+    counts = known.sum(axis=0)
+    sparse = counts <= (1 - SPARSE) * len(known)
+    if len(known) < FEWEST_ROWS or not sparse.any():
+        return log
+    if log.times is not None:
+        take_turns = known.all(axis=1).sum() < counts.min() / 2
+        return joined([log], is_input) if any(is_input) or take_turns else log
+    values, rows, notes = log.values.copy(), np.arange(len(known), dtype=float), log.notes
+    for at in np.flatnonzero(sparse & np.array(is_input)):
+        values[:, at] = _held(_signal(log.names[at], rows, values[:, at]), rows, 1)
+        notes += (f"{log.names[at]!r} is held between its samples.",)
+    return replace(log, values=values, notes=notes)
+
+
+def joined(logs: Sequence[Log], is_input: Sequence[bool]) -> Log:
+    """One log from several, each with its own times."""
+    names = tuple(name for log in logs for name in log.names)
+    notes = [*dict.fromkeys(note for log in logs for note in log.notes)]
+    if logs[0].times is None:
+        check_lengths(names, [len(log.values) for log in logs])
+        return Log(names, np.hstack([log.values for log in logs]), None, tuple(notes))
+    origin = min(log.origin for log in logs)
+    signals = [
+        _signal(name, np.add(np.asarray(log.times), float(log.origin - origin)), column)
+        for log in logs
+        for name, column in zip(log.names, log.values.T, strict=True)
+    ]
+    measured = [signal for signal, held in zip(signals, is_input, strict=True) if not held] or signals
+    fastest = max(measured, key=lambda signal: len(signal.t))
+    _check_overlap(signals, fastest)
+    period = float(np.median(np.diff(rows := fastest.t)))
+    for signal in measured:
+        rows = np.union1d(
+            rows, signal.t[np.abs(rows[_nearest(rows, signal.t)] - signal.t) > OWN_ROW * period]
+        )
+    columns = [
+        (_held if held else _sampled)(signal, rows, period)
+        for signal, held in zip(signals, is_input, strict=True)
+    ]
+    if others := [
+        (signal, held)
+        for signal, held in zip(signals, is_input, strict=True)
+        if len(signal.t) != len(rows) or (signal.t != rows).any()
+    ]:
+        told = (
+            f"{signal.name!r} has {len(signal.t):,}{' and is held between them' * held}"
+            for signal, held in others
+        )
+        notes.append(
+            f"The rows are at the times of {fastest.name!r}, with {len(fastest.t):,} samples; {', '.join(told)}."
+        )
+    return Log(names, np.column_stack(columns), rows, tuple(notes), origin)
+
+
+def check_lengths(names: Sequence[str], lengths: Sequence[int]) -> None:
+    if len(set(lengths)) > 1:
+        told = ", ".join(f"{name!r} has {length:,}" for name, length in zip(names, lengths, strict=True))
+        raise InputError(f"The columns differ in length: {told}. Give --time a time column for each.")
+
+
+def _signal(name: str, t: Floats, values: Floats) -> _Signal:
+    """The known samples in order of time. Of those that share a time, the last counts."""
+    known = np.isfinite(t) & ~np.isnan(values)
+    t, values = t[known], values[known]
+    if (np.diff(t) <= 0).all() and len(t) > 1 and t[0] > t[-1]:  # the newest first, as databases give them
+        t, values = t[::-1], values[::-1]
+    steps = np.diff(t, append=np.inf)
+    if not len(t):
+        raise InputError(f"No value of {name!r} has a time.")
+    if (steps < 0).any():
+        before, after = t[(steps < 0).argmax() :][:2]
+        raise InputError(
+            f"The time of {name!r} goes back from {before:g} to {after:g}. Give each run separately."
+        )
+    if (steps == 0).sum() > max(1, len(t) / 5):
+        raise InputError(
+            f"{(steps == 0).mean():.0%} of the samples of {name!r} repeat the time before. Either the stamps are too "
+            "coarse, and the sample period must take their place, or several signals share that name."
+        )
+    return _Signal(name, t[steps > 0], values[steps > 0])
+
+
+def _check_overlap(signals: Sequence[_Signal], fastest: _Signal) -> None:
+    if len(fastest.t) < 2:
+        raise InputError(f"{fastest.name!r} has only one sample.")
+    for signal in signals:
+        if signal.t[0] > fastest.t[-1] or signal.t[-1] < fastest.t[0]:
+            spans = (
+                f"{each.name!r} runs from {each.t[0]:g} to {each.t[-1]:g} s" for each in (fastest, signal)
+            )
+            raise InputError(f"The columns have no time in common: {' and '.join(spans)}.")
+
+
+def _sampled(signal: _Signal, rows: Floats, period: float) -> Floats:
+    """Each sample in its nearest row, moved there along the line to its neighbour. The other rows stay empty."""
+    column, filled = np.full(len(rows), np.nan), _nearest(rows, signal.t)
+    column[filled] = np.interp(_snapped(rows[filled], signal.t, period), signal.t, signal.values)
+    return column
+
+
+def _held(signal: _Signal, rows: Floats, period: float) -> Floats:
+    """The mean over each row's period of a signal that keeps its value until the next sample."""
+    t, values = _snapped(signal.t, rows, period), signal.values
+    following = np.append(rows[1:], np.inf)
+    ends = np.where(following - rows < 1.5 * period, following, rows + period)
+    first, last = np.searchsorted(t, rows, "right") - 1, np.searchsorted(t, ends) - 1
+    corners = np.append(t, max(t[-1], ends[-1]))
+    area = np.append(0, np.cumsum(values * np.diff(corners)))
+    mean = (np.interp(ends, corners, area) - np.interp(rows, corners, area)) / (ends - rows)
+    changes = np.append(0, np.cumsum(np.diff(values) != 0))
+    column = np.where(changes[last] > changes[first], mean, values[first])
+    column[(first < 0) | (rows - t[first] > _longest_hold(signal.t))] = np.nan
+    return column
+
+
+def _longest_hold(t: Floats) -> float:
+    """A signal that is logged when it changes holds for any time. A steady one that falls silent is unknown."""
+    if len(t) < FEWEST_ROWS:
+        return np.inf
+    usual = float(np.median(steps := np.diff(t)))
+    return 1.5 * usual if np.mean(np.abs(steps - usual) < usual / 4) > 0.9 else np.inf
+
+
+def _snapped(t: Floats, ticks: Floats, period: float) -> Floats:
+    near = ticks[_nearest(ticks, t)]
+    return np.where(np.abs(near - t) <= SAME_TICK * period, near, t)
+
+
+def _nearest(ticks: Floats, t: Floats) -> Ints:
+    return np.searchsorted((ticks[:-1] + ticks[1:]) / 2, t)

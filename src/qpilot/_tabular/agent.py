@@ -67,7 +67,7 @@ class QAgent:
         try:
             slots[REQUEST], slots[STATE], slots[ACTION], slots[REWARD] = UPDATE, s, a, r
             slots[NEXT_STATE], slots[TERMINATED], slots[TRUNCATED] = s_next, terminated, truncated
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             raise mailbox.refusal(s, a, r, s_next) from None
         if mailbox.answer() == REFUSED:
             raise mailbox.refusal(s, a, r, s_next)

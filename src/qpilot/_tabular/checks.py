@@ -15,25 +15,43 @@ from qpilot._errors import InputError
 if TYPE_CHECKING:
     from qpilot._types import Floats
 
+SHOWN_LENGTH = 200
+
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """A finite number from `low` to `high`."""
-    if not isinstance(value, Real) or not (low <= float(value) <= high and math.isfinite(value)):
+    if not (_is_finite(value) and low <= value <= high):
         bounds = f" from {low:g} to {high:g}" if high < math.inf else f" of at least {low:g}"
-        raise InputError(f"{name} must be a finite number{bounds * (low > -math.inf)}, not {value!r}.")
+        raise InputError(f"{name} must be a finite number{bounds * (low > -math.inf)}, not {shown(value)}.")
     return float(value)
 
 
 def whole(name: str, value: Any, low: int, high: int) -> int:
     """A whole number from `low` to `high`. It may be written as 1e6."""
-    if not isinstance(value, Real) or not low <= float(value) <= high or value % 1:
-        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {value!r}.")
-    return int(value)  # type: ignore[call-overload, no-any-return]
+    if not (_is_finite(value) and low <= float(value) <= high) or value % 1:
+        raise InputError(f"{name} must be a whole number from {low:,} to {high:,}, not {shown(value)}.")
+    return int(value)
+
+
+def shown(value: Any) -> str:
+    """A value for a message, of a modest length however large or deep it is."""
+    try:
+        text = repr(value)
+    except (ValueError, RecursionError):  # Python will not spell an integer of thousands of digits
+        return "a value too large to show"
+    return text if len(text) <= SHOWN_LENGTH else f"{text[:SHOWN_LENGTH]}..."
+
+
+def _is_finite(value: Any) -> bool:
+    try:
+        return isinstance(value, Real) and math.isfinite(value)
+    except OverflowError:
+        return False
 
 
 def one_of(name: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise InputError(f"{name} must be one of {', '.join(choices)}, not {value!r}.")
+        raise InputError(f"{name} must be one of {', '.join(choices)}, not {shown(value)}.")
 
 
 def finite_array(name: str, value: Any) -> Floats:
@@ -41,6 +59,8 @@ def finite_array(name: str, value: Any) -> Floats:
 
     try:
         array = np.asarray(value, float)
+    except OverflowError as error:
+        raise InputError(f"{name} holds a number that is too large.") from error
     except (TypeError, ValueError) as error:
         raise InputError(f"{name} must be a rectangular array of numbers.") from error
     if not np.isfinite(array).all():

@@ -21,7 +21,7 @@ from qpilot._types import Floats
 Index: TypeAlias = Any  # a state or an action; unsigned, which spares Numba a test at every subscript
 
 Q_LEARNING, DOUBLE_Q, SARSA, EXPECTED_SARSA, Q_LAMBDA = range(5)
-CONSTANT, MINUS, TIMES, LINEAR, EXPONENTIAL, HARMONIC, TABULATED, ERROR_DRIVEN = range(8)
+CONSTANT, MINUS, TIMES, LINEAR, EXPONENTIAL, HARMONIC, TABULATED, ERROR_DRIVEN, CHANCE_DRIVEN = range(9)
 STEPS, EPISODE_STEPS, EPISODES, VISITS = range(4)
 
 # The slots of `serve`'s mailbox, what it can be asked to do, and its answer to a value out of range.
@@ -31,8 +31,21 @@ REFUSED = -1
 
 EXPEDITION_EVERY, EXPEDITION_LENGTH = 250_000, 50_000  # steps
 LONG_EPISODE_EVERY = 16
+CHANGE_ODDS = 1e7  # that prove a change; a pair that has not changed gives a false alarm less often than that
+RECENT = 128  # outcomes at most, or a long past would hide a change
+SURPRISE = 1.5  # an outcome that multiplies the odds by more than this leaves its pair in need of a check
+CHANCY_SHARE = 0.1  # a world is one of chance once this share of its pairs have had more than one outcome
+CERTAIN_AFTER = 24  # equal outcomes, in any other world; one of chance 1/8 would have shown 19 times in 20
+
+# A patrol checks every pair again. These are in steps for each pair of the states that were met.
+PATROL_LENGTH = 5  # at most; a tour of a maze takes 2 or 3
+PATROL_EVERY = 100  # at least, so that patrols take no more than a twentieth of the steps
+QUIET = (
+    20  # a change starts a patrol only after so long with none, since in bins some pair is always changing
+)
 
 UNDECIDED = uint32(2**32 - 1)  # in place of a state or an action
+LEVEL = 2  # the side of a reward that equals its pair's first
 _BARRIER = np.array([-np.inf, 0.0])  # added to the value of an action that is forbidden, or allowed
 
 
@@ -136,10 +149,19 @@ def _apply_mask(table: Table, s: Index) -> None:
 
 
 @inline
+def _chanciness(table: Table) -> Any:
+    """From 0, if no pair's outcome has ever varied, to 1 for a world of chance."""
+    run = table.run[0]
+    return min(1.0, run.varied / (CHANCY_SHARE * max(run.seen, 1) * table.Q.shape[1]))
+
+
+@inline
 def _exploration(table: Table, aids: Aids | None, s: Index) -> Any:
     """ε, or the temperature, in state s. On the clock "visits" it counts the visits to s."""
     schedule, visits = table.rules[0].exploration, 0
-    if aids is not None:  # noqa: SIM102 (Numba prunes only a bare test for None)
+    if aids is not None:
+        if schedule.form == CHANCE_DRIVEN:
+            return max(schedule.end, schedule.start * _chanciness(table))
         if schedule.form == ERROR_DRIVEN:
             note = aids.notes[s]
             share = note.error / note.peak_error if note.peak_error else 1.0
@@ -162,7 +184,7 @@ def _choose(table: Table, aids: Aids | None, s: Index) -> Index:
     """An allowed action, by ε-greedy or Boltzmann exploration. Ties are broken at random."""
     rank, exploration = table.ranks[s], _exploration(table, aids, s)
     coin, bits = _draw(table)
-    if aids is not None:  # noqa: SIM102
+    if aids is not None:  # noqa: SIM102 (Numba prunes only a bare test for None)
         if table.rules[0].boltzmann:
             return _choose_softly(table, s, exploration, bits)
     if coin < exploration * 2.0**32:
@@ -245,29 +267,109 @@ def _update_traces(
 
 
 @inline
+def _find_outcome(table: Table, aids: Aids, pair: Any, state: Index, side: int) -> tuple[Any, float, int]:
+    """This outcome's place in the memory, and the count and the kinds of all its pair's outcomes."""
+    found = spare = uint32(0)
+    place, total, kinds = pair.latest, 0.0, 0
+    while place:
+        memory = aids.memory[place]
+        if not memory.count:
+            spare = place
+        elif memory.side:
+            total, kinds = total + memory.count, kinds + 1
+            if memory.state == state and memory.side == side:
+                found = place
+        place = memory.earlier
+    if not (found or spare):
+        table.run[0].memories += 1
+        spare = uint32(table.run[0].memories)
+        aids.memory[spare].earlier, pair.latest = pair.latest, spare
+    memory = aids.memory[found or spare]
+    memory.state, memory.side = state, side
+    return found or spare, total, kinds
+
+
+@inline
+def _fade(aids: Aids, pair: Any, share: float) -> None:
+    """Let the pair's recent outcomes count for this share of what they did."""
+    place = pair.latest
+    pair.recent *= share
+    while place:
+        aids.memory[place].recent *= share
+        place = aids.memory[place].earlier
+
+
+@inline
+def _watch(table: Table, aids: Aids, pair: Any, outcome: Any, total: float, kinds: int) -> None:
+    """An adaptive CUSUM test: do the pair's recent outcomes foretell this one better than all of them do?
+
+    odds ← max(odds · q / p, u / p, 1), where p and q are its chances by all and by the recent outcomes, and
+    u is an even chance. Unless the first is the largest, this outcome becomes the only recent one.
+    """
+    p = (outcome.count + 1) / (total + kinds + 1)
+    q = (outcome.recent + p) / (pair.recent + 1)
+    ratio, afresh = q / p, max(1.0, 1 / (kinds + 1) / p)
+    if pair.odds * ratio > afresh:
+        pair.odds *= ratio
+    else:
+        ratio = pair.odds = afresh
+        _fade(aids, pair, 0.0)
+    if pair.recent >= RECENT:
+        _fade(aids, pair, 0.5)
+    pair.recent += 1
+    outcome.recent += 1
+    if ratio <= SURPRISE:
+        pair.checked = table.run[0].steps
+
+
+@inline
+def _forget(aids: Aids, pair: Any) -> None:
+    place = pair.latest
+    pair.count, pair.rewards, pair.odds, pair.recent = 0, 0.0, 1.0, 0
+    while place:
+        memory = aids.memory[place]
+        memory.count, memory.recent, place = 0.0, 0, memory.earlier
+
+
+@inline
+def _plan_patrol(run: Any, pairs: int, has_changed: bool) -> None:
+    """Start a patrol after a change, and otherwise ever more rarely while the world stays as it is."""
+    is_due = run.steps - run.patrol > max(PATROL_EVERY * pairs, (run.patrol - run.changed) // 2)
+    if is_due or (has_changed and run.steps - run.changed > QUIET * pairs):
+        run.patrol, run.patrol_end = run.steps, run.steps + PATROL_LENGTH * pairs
+    if has_changed:
+        run.changed = run.steps
+
+
+@inline
 def _remember(
     table: Table, aids: Aids, s: Index, a: Index, r: float, s_next: Index, terminated: bool
 ) -> None:
-    """Count the transition. One that terminates leads nowhere, and leaves only its reward."""
+    """Count the transition. If its pair has changed, forget what it did before."""
     run, pair = table.run[0], aids.pairs[s, a]
-    pair.rewards += r
-    pair.age = run.age
     if not aids.notes[s].met:
         aids.seen[run.seen] = s
         run.seen += 1
         aids.notes[s].met = run.seen
         if run.steps % EXPEDITION_EVERY >= EXPEDITION_EVERY // 2:
             run.skipped_expedition = run.steps // EXPEDITION_EVERY + 1
-    if terminated:
-        return
-    place = pair.latest
-    while place and aids.memory[place].state != s_next:
-        place = aids.memory[place].earlier
-    if not place:
-        run.memories += 1
-        place = uint32(run.memories)
-        aids.memory[place].state, aids.memory[place].earlier, pair.latest = s_next, pair.latest, place
-    aids.memory[place].count += 1
+    if not pair.odds:
+        pair.first_reward = r
+    side = LEVEL + (r > pair.first_reward) - (r < pair.first_reward)
+    place, total, kinds = _find_outcome(table, aids, pair, UNDECIDED if terminated else s_next, side)
+    outcome = aids.memory[place]
+    _watch(table, aids, pair, outcome, total, kinds)
+    run.varied += kinds == 1 and not outcome.count
+    has_changed = pair.odds > CHANGE_ODDS
+    if has_changed:
+        _forget(aids, pair)
+        run.varied -= 1
+        pair.first_reward, pair.checked, outcome.side = r, run.steps, LEVEL
+    _plan_patrol(run, run.seen * table.Q.shape[1], has_changed)
+    outcome.count += 1
+    pair.count += 1
+    pair.rewards += r
+    pair.age = run.age
 
 
 @inline
@@ -298,25 +400,32 @@ def _replay(table: Table, aids: Aids, s: Index, arrived: bool) -> None:
     hope = run.highest + max(run.highest - run.lowest, 1e-100)
     top = allowed_top = -np.inf
     leak, boldness = _leak(table), _boldness(table)
+    is_certain = boldness == 1 and _chanciness(table) < 1
+    stale = run.patrol if run.steps < run.patrol_end else 0
     for a in range(table.Q.shape[1]):
-        pair, visits = aids.pairs[s, a], table.visits[s, a]
-        ahead = hoped_ahead = 0.0
-        place = pair.latest
+        pair = aids.pairs[s, a]
+        count, place = pair.count, pair.latest
+        ahead = hoped_ahead = commonest = 0.0
         while place:
             memory = aids.memory[place]
+            place, commonest = memory.earlier, max(commonest, memory.count)
+            if memory.state == UNDECIDED:
+                continue
             known = aids.notes[memory.state]
             weight = memory.count
             if leak and pair.rewards == 0 and known.met <= note.met:
                 weight *= 1 - leak
             ahead += weight * known.value
             hoped_ahead += weight * (table.ranks[memory.state].top if known.met else boldness * hope)
-            place = memory.earlier
             run.credit -= 1
-        gamma = _scheduled(table, table.rules[0].discount, np.int64(pair.age), max(visits - 1, 0))
-        imagined = hope * max(1.0, boldness / (1 << min(visits, 62))) if boldness > 1 else hope
-        table.Q[s, a] = (pair.rewards + gamma * hoped_ahead + imagined) / (visits + 1)
-        if visits:
-            aids.estimates[0, s, a] = estimate = (pair.rewards + gamma * ahead) / visits
+        gamma = _scheduled(table, table.rules[0].discount, np.int64(pair.age), max(table.visits[s, a] - 1, 0))
+        imagined = hope * max(1.0, boldness / (1 << min(count, 62))) if boldness > 1 else hope
+        doubts = 0 if is_certain and commonest == count >= CERTAIN_AFTER else 1
+        table.Q[s, a] = (pair.rewards + gamma * hoped_ahead + doubts * imagined) / (count + doubts)
+        if pair.checked < stale:
+            table.Q[s, a] = max(table.Q[s, a], hope)
+        if count:
+            aids.estimates[0, s, a] = estimate = (pair.rewards + gamma * ahead) / count
             run.highest, run.lowest = max(run.highest, estimate), min(run.lowest, estimate)
             top = max(top, estimate)
             if estimate > allowed_top and table.allowed[s, a]:

@@ -41,6 +41,10 @@ RUN = _record(
     cursor="i8",  # the place in Aids.seen that replay has reached
     credit="i8",  # transitions that replay may still go through
     skipped_expedition="i8",  # the latest that was needless, as new states turned up without it
+    varied="i8",  # pairs that have had more than one outcome
+    changed="i8",  # the step at which a pair was last found to have changed
+    patrol="i8",  # the steps at which the latest patrol began, and ends
+    patrol_end="i8",
     highest="f8",  # of all the estimates so far
     lowest="f8",
 )
@@ -60,8 +64,23 @@ NOTE = _record(
     error="f8",  # for an error-driven ε
     peak_error="f8",
 )
-PAIR = _record(rewards="f8", latest="u4", age="u4")
-MEMORY = _record(count="f8", state="u4", earlier="u4")
+PAIR = _record(
+    count="i8",  # the visits that are remembered: all since the pair last changed
+    rewards="f8",  # their sum
+    first_reward="f8",
+    checked="i8",  # the step at which the pair last did as expected
+    odds="f8",  # that it has changed, by its recent outcomes
+    recent="f4",  # how many those are; the older ones count for less
+    latest="u4",  # the head of its chain in Aids.memory
+    age="u4",
+)
+MEMORY = _record(
+    count="f8",
+    state="u4",  # UNDECIDED if the episode terminated
+    earlier="u4",
+    recent="f4",  # how much of the count is recent
+    side="u1",  # of the pair's first reward on which this one fell: 1 below, 2 level, 3 above; 0 if not known
+)
 TRACE = _record(weight="f8", state="u4", action="u4")
 MARK = _record(steps="i8", episodes="i8", total="f8")
 OUTCOME = _record(reward="f8", state="u4", keep="u4", alias="u4", terminated="?")
@@ -90,8 +109,8 @@ class Aids(NamedTuple):
     notes: Records  # a NOTE for each state
     traces: Records  # Q(λ)'s eligible pairs
     seen: NDArray[np.uint32]  # states, in the order in which they were met
-    pairs: Records  # a PAIR for each (s, a): its summed rewards, and the head of its chain in `memory`
-    memory: Records  # a MEMORY for each distinct (s, a, s'). Place 0 ends a chain.
+    pairs: Records  # a PAIR for each (s, a)
+    memory: Records  # a MEMORY for each distinct outcome of a pair. Place 0 ends a chain.
 
 
 class World(NamedTuple):

@@ -108,7 +108,7 @@ class Learner:
             marks["steps"] = MARKS[:due]
             self.table = self.table._replace(marks=marks, policies=policies)
         if self.aids and self.settings.replay:
-            needed = min(int(self.table.run["memories"][0]) + steps, transitions) + 1
+            needed = int(self.table.run["memories"][0]) + min(steps, transitions) + 1
             if needed > len(self.aids.memory):
                 self.aids = self.aids._replace(memory=_grown(self.aids.memory, needed * 3 // 2))
         return steps
@@ -154,14 +154,14 @@ def seed_sequence(rng: Any) -> np.random.SeedSequence:
         return np.random.SeedSequence(rng.integers(2**63) if isinstance(rng, np.random.Generator) else rng)
     except (TypeError, ValueError) as error:
         raise InputError(
-            f"The seed must be a whole number from 0, or a NumPy Generator, not {rng!r}."
+            f"The seed must be a whole number from 0, or a NumPy Generator, not {checks.shown(rng)}."
         ) from error
 
 
 def check_size(shape: tuple[int, int], settings: Settings, seeds: int = 1, policies: bool = False) -> None:
     """Refuse tables that would not fit, before any is made."""
     states, actions = shape
-    aids = {"double-q": 16, "q-lambda": 16}.get(settings.algorithm, 24 * bool(settings.replay))
+    aids = {"double-q": 16, "q-lambda": 16}.get(settings.algorithm, 64 * bool(settings.replay))
     size = seeds * (states * (actions * (40 + aids) + 80 + 300 * policies) + 10_000)
     what = f"A table of {states:,} states and {actions:,} actions" if states < 1e30 else "So large a table"
     advice = "Use fewer seeds, or fewer states: for a Box, fewer bins."

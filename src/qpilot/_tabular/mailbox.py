@@ -31,7 +31,7 @@ class Mailbox:
     def act(self, state: Any) -> int:
         try:
             self.slots[REQUEST], self.slots[STATE] = ACT, state
-        except (TypeError, ValueError):
+        except (TypeError, ValueError, OverflowError):
             self.slots[STATE] = math.nan
         action = self.answer()
         if action == REFUSED:

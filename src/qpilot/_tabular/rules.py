@@ -6,7 +6,14 @@ import numpy as np
 
 from qpilot._errors import InputError
 from qpilot._tabular import checks, kernels, layout
-from qpilot._tabular.schedules import Clock, ErrorDriven, FunctionSchedule, Schedule, VariableDiscount
+from qpilot._tabular.schedules import (
+    ChanceDriven,
+    Clock,
+    ErrorDriven,
+    FunctionSchedule,
+    Schedule,
+    VariableDiscount,
+)
 from qpilot._tabular.settings import Algorithm, Settings, ceiling
 
 
@@ -32,6 +39,8 @@ def _encode_schedule(schedule: Any) -> tuple[float, ...]:
             return getattr(kernels, shape.upper()), clock, start, end, 1 / span, 0
         case ErrorDriven(start, end, rate):
             return kernels.ERROR_DRIVEN, clock, start, end, rate, 0
+        case ChanceDriven(low, high):
+            return kernels.CHANCE_DRIVEN, clock, high, low, 0, 0
         case FunctionSchedule():
             return kernels.TABULATED, clock, 0, 0, 0, 0
     return kernels.CONSTANT, clock, 0, schedule, 0, 0

@@ -76,6 +76,17 @@ class ErrorDriven:
 
 
 @dataclass(frozen=True)
+class ChanceDriven:
+    """Replay's ε. Random actions teach little in a world without chance, so there it takes few.
+
+    ε = max(low, high · min(1, v / 0.1)), where v is the share of the pairs whose outcome has varied.
+    """
+
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
 class FunctionSchedule:
     """The user's own function of k, which must depend on k alone. It is called ahead of need.
 

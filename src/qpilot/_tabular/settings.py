@@ -9,7 +9,14 @@ from numpy.typing import ArrayLike
 
 from qpilot._errors import InputError
 from qpilot._tabular import checks
-from qpilot._tabular.schedules import ErrorDriven, FunctionSchedule, Schedule, Scheduled, VariableDiscount
+from qpilot._tabular.schedules import (
+    ChanceDriven,
+    ErrorDriven,
+    FunctionSchedule,
+    Schedule,
+    Scheduled,
+    VariableDiscount,
+)
 
 Algorithm: TypeAlias = Literal["q-learning", "double-q", "sarsa", "expected-sarsa", "q-lambda"]
 
@@ -19,7 +26,7 @@ TRACE_DECAY = 0.8
 MEAN_OF_VISITS = Schedule(1, 0, 1, "harmonic", "visits")
 TEXTBOOK_RATE = Schedule(0.5, 0, 100, "harmonic", "visits")
 TEXTBOOK_EPSILON = Schedule(0.9, 0.05, 1000, "harmonic", "visits")
-REPLAY_EPSILON = 0.05
+REPLAY_EPSILON = ChanceDriven(low=0.005, high=0.05)
 
 _SCHEDULED = ("discount", "learning_rate", "epsilon", "temperature")
 
@@ -43,7 +50,7 @@ class Settings:
 
     discount: Scheduled
     learning_rate: Scheduled
-    epsilon: Scheduled | ErrorDriven | None
+    epsilon: Scheduled | ErrorDriven | ChanceDriven | None
     temperature: Scheduled | None = None
     algorithm: Algorithm = "q-learning"
     trace_decay: float = 0.0
@@ -74,6 +81,11 @@ def settle(choices: Choices) -> Settings:
         raise InputError(
             "replay sets each value to the mean of its Q-learning targets, "
             "so it takes no learning_rate, starting table or other algorithm."
+        )
+
+    if isinstance(named.get("epsilon"), ChanceDriven) and not replay:
+        raise InputError(
+            "ChanceDriven is the ε of replay. Leave epsilon out, or give a number or a schedule."
         )
 
     defaults: dict[str, Any] = {
@@ -127,7 +139,7 @@ def _schedule(name: str, value: Any) -> Any:
     match value:
         case None | VariableDiscount() | FunctionSchedule():
             return value
-        case ErrorDriven() if name == "epsilon":
+        case ErrorDriven() | ChanceDriven() if name == "epsilon":
             return value
         case Schedule():
             checks.number(f"The schedule of {name}", max(value.start, value.end), 0, ceiling(name))

@@ -1,13 +1,11 @@
 """Run learners in short rounds, so that progress shows and Ctrl-C finds them between two steps."""
 
 import os
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
+from qpilot._interrupts import deferred_interrupt
 from qpilot._tabular.learner import Learner
 from qpilot._tabular.task import Task
 
@@ -16,7 +14,7 @@ ROUND_SECONDS = 0.1
 
 def in_rounds(work: Callable[[int], None], steps: int, stride: int, report: Callable[[int], object]) -> None:
     """Call work(n) until the n add up to `steps`. The first n is `stride`, and then it follows the clock."""
-    with _deferred_interrupt() as interrupts:
+    with deferred_interrupt() as interrupts:
         while steps > 0 and not interrupts:
             stride, began = min(stride, steps), time.perf_counter()
             work(stride)
@@ -53,25 +51,3 @@ def simulate_all(
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@contextmanager
-def _deferred_interrupt() -> Iterator[list[int]]:
-    """Hold a first Ctrl-C back until the block ends. A second one acts at once."""
-    interrupts: list[int] = []
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    if not in_main_thread or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
-        yield interrupts
-        return
-
-    def hold(number: int, frame: object) -> None:
-        interrupts.append(number)
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    signal.signal(signal.SIGINT, hold)
-    try:
-        yield interrupts
-    finally:
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-    if interrupts:
-        raise KeyboardInterrupt

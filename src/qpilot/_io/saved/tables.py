@@ -10,7 +10,7 @@ from qpilot._tabular.coding import Bins, Integers, Product
 from qpilot._tabular.exact import Solution
 from qpilot._tabular.learner import Learner
 from qpilot._tabular.result import Bookmark, TrainResult
-from qpilot._tabular.schedules import ErrorDriven, FunctionSchedule, Schedule, VariableDiscount
+from qpilot._tabular.schedules import ChanceDriven, ErrorDriven, FunctionSchedule, Schedule, VariableDiscount
 from qpilot._tabular.settings import Settings
 from qpilot._tabular.task import Task
 
@@ -30,10 +30,19 @@ def _by_state(name: str, kind: Any, keys: str) -> Record:
     return Record(name, kind, keys, kind.__getstate__, _restored(kind))
 
 
+def _learner_1(**state: Any) -> Learner:
+    """In format 1 replay forgot nothing, so a pair's remembered visits are all its visits."""
+    learner: Learner = _restored(Learner)(**state)
+    if learner.aids and learner.settings.replay:
+        learner.aids.pairs["count"], learner.aids.pairs["checked"] = learner.table.visits, learner.steps
+    return learner
+
+
 RECORDS = (
     Record("variable-discount", VariableDiscount, "gamma form clock"),
     Record("schedule", Schedule, "start end span shape clock"),
     Record("error-driven", ErrorDriven, "start end rate"),
+    Record("chance-driven", ChanceDriven, "low high"),
     _by_state("function-schedule", FunctionSchedule, "clock"),
     Record("settings", Settings, "discount learning_rate epsilon temperature algorithm trace_decay replay"),
     Record("task", Task, "probability next_state reward terminated start allowed time_limit stretch"),
@@ -59,7 +68,7 @@ FORMAT_1: Readers = {
     "Integers": Integers,
     "Bins": Bins,
     "Product": Product,
-    "Learner": _restored(Learner),
+    "Learner": _learner_1,
     "QAgent": _restored(QAgent),
     "Bookmark": _restored(Bookmark),
     "TrainResult": TrainResult,

@@ -93,3 +93,11 @@ def test_many_odd_lines_are_refused(read, stamped, message):
 
 def test_a_table_with_a_labelled_cell_is_still_a_table(read):
     assert_array_equal(read([f"{line},mode:1" for line in printed("cells")]).values, TRUTH[:, 1:])
+
+
+@pytest.mark.parametrize("noise", [b"\xff\xfe\x80", b"\0\0", b"\xf8x\x12\xf8", "z⸮⸮".encode()])
+def test_noise_before_the_header_hides_neither_name_nor_unit(tmp_path, noise):
+    (path := tmp_path / "capture.txt").write_bytes(
+        b"\r\n" + noise + "\r\n".join([*printed("cells"), ""]).encode()
+    )
+    assert_array_equal(read_log(path, ["x"], "millis").times, TRUTH[:, 0] / 1000)

@@ -164,3 +164,8 @@ def test_real_logs_agree_with_numpy(data):
         assert_array_equal(np.column_stack([log.times, log.values]), expected)
     log = read_log(data / "logs" / "tclab_mimo_1s.txt", ["temperature 1", "HEATER 2"], "time")
     assert log.names == ("Temperature 1 (degC)", "Heater 2 (%)")
+
+
+def test_a_total_under_a_column_of_text_is_no_row(read):
+    assert read("run,t,x,u\na,0,1,2\na,1,3,4\nTotal,1,4,6\n").values.tolist() == [[1, 2], [3, 4]]
+    assert read("mode,t,x,u\nmean,0,1,2\nmean,1,3,4\n").values.tolist() == [[1, 2], [3, 4]]

@@ -16,7 +16,7 @@ import numpy as np
 from qpilot._errors import InputError
 from qpilot._io.logs.layout import HEAD_ROWS, Layout, Row, fit, is_text, is_value
 from qpilot._io.logs.lines import SEPARATORS, Block, is_cut
-from qpilot._io.logs.log import NOISE, Log, Request, counted, matches
+from qpilot._io.logs.log import Log, Request, after_noise, counted, matches
 from qpilot._io.logs.table import Events, Table
 
 STAMP_NAMES = ("timestamp", "time")  # of the host's clock, unless the board prints a column of that name
@@ -26,7 +26,7 @@ MOST_STALE = 0.05  # of the rows: those that were still buffered when opening th
 
 _NO_SAMPLE = "Skipped {} of messages or noise"
 _STAMP = re.compile(r"(\d\d:\d\d:\d\d[.:]\d{3}) ->")
-_BOOT = re.compile("[\0-\x08\x0e-\x19\x7f⸮]|^rst:0x|^ *ets ")  # the last two are an ESP's first words
+_BOOT = re.compile("⸮|^\ufffd*[\0-\x08\x0e-\x19\x7f]|^rst:0x")  # the last is among an ESP32's first words
 _PAIR = re.compile(
     r"[\s,;|]*(?:([^\W\d][^:=,;|\t]{0,80}?) ?[:=][ \t]*)?"
     r"(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?|nan|-?inf|ovf)(?![^\s,;|])",
@@ -98,9 +98,7 @@ def _cells(text: str, separator: str) -> list[str]:
 
 def _header(lines: list[_Line], separator: str, width: int, request: Request) -> tuple[int, list[str]]:
     """Where the samples start, and their names: the first line that has the asked ones, after any noise."""
-    texts = (line.text for line in lines[:HEAD_ROWS])
-    clean = (NOISE.split(text)[-1] if NOISE.match(text) or _BOOT.search(text) else text for text in texts)
-    rows = [_cells(text, separator) for text in clean]
+    rows = [_cells(after_noise(line.text), separator) for line in lines[:HEAD_ROWS]]
     titles = [at for at, cells in enumerate(rows) if len(cells) == width and all(map(is_text, cells))]
     titles = [
         at for at in titles if request.names_in(rows[at]) or not any(":" in cell[:-1] for cell in rows[at])

@@ -1,17 +1,18 @@
 """Find the table among a file's first rows: its header, its units and where its data start."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import mode
 from typing import NamedTuple
 
 from qpilot._errors import InputError
-from qpilot._io.logs.log import Request, counted
+from qpilot._io.logs.log import Request, after_noise, counted
 from qpilot._io.logs.numbers import is_empty, is_number
 from qpilot._io.logs.times import is_stamp
 from qpilot._io.logs.units import is_unit
 
 HEAD_ROWS = 300  # the header is among these
+_TOTALS = ("total", "totals", "grand total", "sum", "mean", "average")
 
 
 class Row(NamedTuple):
@@ -21,6 +22,10 @@ class Row(NamedTuple):
     @property
     def is_blank(self) -> bool:
         return not "".join(self.cells).strip(" \t\0\x1a\xa0")
+
+    @property
+    def is_total(self) -> bool:
+        return self.cells[0].strip(" :").casefold() in _TOTALS
 
     @property
     def is_comment(self) -> bool:
@@ -37,12 +42,15 @@ class Layout:
     width: int  # cells in a usual row
     starts_with_value: bool  # whether a usual row's first cell is a number or a time
     notes: list[str]
+    may_end_in_total: bool = False  # so that a row which starts with such a word is none of the data
 
     def is_label(self, row: Row) -> bool:
         """Whether a row above or below the data is about them: units, a total, a closing remark."""
         asked = [row.cells[position] for position in self.positions if position < len(row.cells)]
         first = row.cells[0]
         if self.starts_with_value and is_text(first) and not any(map(str.isdigit, first)):
+            return True
+        if self.may_end_in_total and row.is_total:
             return True
         if not any(map(is_value, row.cells)):
             return not all(cell.strip().lower() == "nan" for cell in row.cells)
@@ -79,6 +87,8 @@ def find_layout(head: Sequence[Row], request: Request) -> Layout:
         names, start = [""] * width, full[0] + _is_numbering(rows[full[0] :])
     else:
         names, start = _names(rows[header]), header + 1
+        if request.names_in([after_noise(names[0])]):
+            names[0] = after_noise(names[0])
     _check_width(names, data if any(counts) else [])
     names = [name or f"column {number}" for number, name in enumerate(names, 1)]
     starts_with_value = mode(is_value(row.cells[0]) for row in data)
@@ -95,7 +105,8 @@ def find_layout(head: Sequence[Row], request: Request) -> Layout:
     if header is None:
         notes = [f"There is no header, and the data start on line {rows[start].line}."]
     units = [cell.strip("#% ") for cell in units] + [""] * len(names)
-    return Layout(names, units, layout.positions, rows[start].line, width, starts_with_value, notes)
+    totals = 2 * sum(row.is_total for row in data) < len(data)
+    return replace(layout, units=units, first_line=rows[start].line, notes=notes, may_end_in_total=totals)
 
 
 def _header(rows: Sequence[Row], request: Request, values_above: Sequence[int], width: int) -> int | None:

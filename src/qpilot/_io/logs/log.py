@@ -14,7 +14,9 @@ from qpilot._types import Floats
 
 MAX_BYTES = 4 * 10**9
 MAX_ROWS = 20_000_000
-NOISE = re.compile("[\0-\x08\x0e-\x1f\x7f\ufffd⸮□]")  # what a serial terminal shows while a board starts
+
+# What a serial terminal shows while a board starts. Within a name, the last character may be a letter not in UTF-8.
+_NOISE = re.compile("^(?:.*[\0-\x08\x0e-\x1f\x7f⸮]|(?=\ufffd))(?:.*\ufffd)?")
 
 
 class MissingColumn(InputError):
@@ -107,6 +109,10 @@ def is_position(asked: str) -> bool:
     return re.fullmatch(r"\d{1,9}", asked) is not None
 
 
+def after_noise(text: str) -> str:
+    return _NOISE.sub("", text)
+
+
 def _folded(name: str) -> str:
     return " ".join(name.lstrip("#%").casefold().split())
 
@@ -116,7 +122,7 @@ _SPELLINGS = (
     _folded,
     lambda name: _folded(without_unit(name)),
     lambda name: _folded(name.rpartition(".")[2]),
-    lambda name: _folded(without_unit(NOISE.split(name)[-1])) if NOISE.match(name) else "",
+    lambda name: _folded(without_unit(after_noise(name))),
 )
 
 

@@ -94,7 +94,8 @@ class LongTable:
 
     def _table(self, tag: str) -> Table:
         names = [tag if at == self._value else name for at, name in enumerate(self.layout.names)]
-        layout = replace(self.layout, names=names, positions=[self._value, *self.layout.positions])
+        positions = [self._value, *self.layout.positions]
+        layout = replace(self.layout, names=names, positions=positions, may_end_in_total=False)
         return Table(layout, replace(self._request, columns=(tag,)))
 
     def _check_one_signal(self, tag: str, rows: Sequence[Row]) -> None:

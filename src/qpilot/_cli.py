@@ -27,9 +27,10 @@ COMMANDS = {
     "lqr": ("_jobs.lqr", "learn an optimal controller from logs"),
     "probe": ("_jobs.probe", "write an input signal for the next experiment"),
     "online": ("_jobs.online", "learn an optimal gain while a simulated plant runs"),
-    "export": ("_jobs.export", "write a learned controller as C99, .mat and JSON"),
+    "export": ("_jobs.export", "write a learned controller or policy as C99 and as data"),
     "navigate": ("_jobs.navigate", "teach a robot a shortest path on a map"),
-    "train": ("_jobs.train", "learn a Q-table for a Gymnasium task"),
+    "train": ("_jobs.train", "learn a Q-table for a Gymnasium task, or your own"),
+    "play": ("_jobs.play", "score a learned policy, and film it"),
     "study": ("_study.job", "compare settings over many seeds"),
 }
 DONE, BAD_INPUT, NOT_LEARNED, INTERRUPTED = 0, 2, 3, 130

@@ -1,5 +1,6 @@
 import multiprocessing
 import os
+import shutil
 import socket
 import sqlite3
 import subprocess
@@ -157,8 +158,9 @@ def cluster():
 def test_workers_are_sent_a_ros_map_with_its_picture(study, tmp_path, cluster, monkeypatch):
     from qpilot._study import cluster as sender
 
-    def pack_and_remove(files, packed=sender.packed):
-        contents = packed(files)
+    def pack_and_remove(store, packed=sender.packed):
+        contents = packed(store)
+        shutil.rmtree(store)
         (tmp_path / "pictures" / "hall.png").unlink()
         (tmp_path / "hall.yaml").unlink()
         return contents

@@ -3,7 +3,7 @@
 import random
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from functools import cache, reduce
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -12,42 +12,49 @@ import numpy as np
 
 from qpilot._adapters.toy_text import time_limit
 from qpilot._errors import InputError
+from qpilot._tabular import checks
 from qpilot._tabular.coding import Bins, Coding, Integers, Product, numbered, state_of
-from qpilot._tabular.exact import HORIZON
 from qpilot._tabular.learner import Learner
-from qpilot._tabular.mailbox import checked_mask
+from qpilot._tabular.masks import checked_mask, joint_mask
+from qpilot._tabular.seen import Seen
 
-PATIENCE = 10_000  # steps, after which replay cuts short an episode that has no time limit
 TRIAL_EPISODES = 10  # at least; a trial of the greedy policy otherwise takes a tenth of the steps learned
 
 _SEQUENCES = (tuple, list)
 
+MaskFinder = Callable[[Any, Any], Any]  # from an observation and its info
+
 
 class Numbered:
-    """An environment, seen as numbered states and actions."""
+    """An environment, seen as numbered states and actions. While `learning`, a new state is given a number."""
 
     def __init__(
-        self, env: gym.Env[Any, Any], observations: Coding | None, actions: Integers | Product
+        self,
+        env: gym.Env[Any, Any],
+        observations: Coding | Seen | None,
+        actions: Integers | Product,
+        learning: bool = False,
     ) -> None:
         self.env = env
+        self.seen = observations if isinstance(observations, Seen) else None
         self.actions = [actions.value(a) for a in range(actions.size)]
         is_compound = not isinstance(self.actions[0], int)  # then the environment could change it in place
         self.step: Callable[[Any], Any] = (lambda a: env.step(deepcopy(a))) if is_compound else env.step
-        self._index = _indexer(observations) if observations else lambda observation: 0
+        self._index = _indexer(observations, learning) if observations else lambda observation: 0
         is_own_number = observations and observations == numbered(observations.size)
         self.encode = None if is_own_number else self._index
-        self.find_mask = _mask_finder(env, is_compound)  # None if it is info["action_mask"], as it is
+        find = mask_finder(env)
+        self.find_mask: MaskFinder | None = (
+            None if find is _mask_in_info else find
+        )  # the usual way is inlined
+        if is_compound:
+            self.find_mask = lambda observation, info: joint_mask(find(observation, info), actions)
 
     def read(self, outcome: Any, length: int) -> tuple[int, Any]:
         """The state and its action mask, or None, from the 2 values of a reset or the 5 of a step."""
-        if not isinstance(outcome, _SEQUENCES) or len(outcome) != length or not isinstance(outcome[-1], dict):
-            raise InputError(
-                "reset must return (observation, info) and step (observation, reward, terminated, truncated, "
-                f"info), where info is a dict. The environment returned {outcome!r}."
-            )
+        check_outcome(outcome, length)
         observation, info = outcome[0], outcome[-1]
-        state = state_of(self._index, observation)
-        return state, self.find_mask(observation, info) if self.find_mask else info.get("action_mask")
+        return state_of(self._index, observation), (self.find_mask or _mask_in_info)(observation, info)
 
     def play(
         self, seed: int, choose: Callable[[int, Any], int], horizon: int
@@ -88,9 +95,7 @@ class Numbered:
                         return action
             return policy[state]
 
-        usual_length = learner.steps // learner.episodes if learner.episodes >= 10 else 0
-        is_endless = learner.settings.replay and usual_length >= PATIENCE
-        horizon = time_limit(self.env) or (HORIZON if is_endless else max(HORIZON, 10 * usual_length))
+        horizon = time_limit(self.env) or learner.horizon
         budget = learner.steps // 10
         for steps, (_, earned) in enumerate(self.play(seed, choose, horizon), 1):
             if earned is not None:
@@ -100,8 +105,18 @@ class Numbered:
         return float(np.mean(returns))
 
 
-def _indexer(observations: Coding) -> Callable[[Any], int]:
+def check_outcome(outcome: Any, length: int) -> None:
+    if not isinstance(outcome, _SEQUENCES) or len(outcome) != length or not isinstance(outcome[-1], dict):
+        raise InputError(
+            "reset must return (observation, info) and step (observation, reward, terminated, truncated, "
+            f"info), where info is a dict. The environment returned {checks.shown(outcome)}."
+        )
+
+
+def _indexer(observations: Coding | Seen, learning: bool) -> Callable[[Any], int]:
     """`observations.index`, with a memory of those met if they can be keys."""
+    if isinstance(observations, Seen):
+        return observations.add if learning else observations.index
     work_out = observations.index
     if not _is_hashable(observations):
         return work_out
@@ -127,24 +142,14 @@ def _is_hashable(coding: Coding) -> bool:
     return not isinstance(coding, Bins)
 
 
-def _mask_finder(env: gym.Env[Any, Any], is_compound: bool) -> Callable[[Any, Any], Any] | None:
+def mask_finder(env: gym.Env[Any, Any]) -> MaskFinder:
     """Masks come by an action_masks method, or under "action_mask" in the observation or the info."""
     if env.has_wrapper_attr("action_masks") and callable(method := env.get_wrapper_attr("action_masks")):
-        return lambda observation, info: _joint(method(), env.action_space)
+        return lambda observation, info: method()
     if isinstance(space := env.observation_space, gym.spaces.Dict) and "action_mask" in space.spaces:
-        return lambda observation, info: _joint(observation["action_mask"], env.action_space)
-    if is_compound:
-        return lambda observation, info: _joint(info.get("action_mask"), env.action_space)
-    return None
+        return lambda observation, info: observation["action_mask"]
+    return _mask_in_info
 
 
-def _joint(mask: Any, space: gym.Space[Any]) -> Any:
-    """Gymnasium masks a compound action part by part. Turn that into one flag for each combination."""
-    match space:
-        case gym.spaces.Dict() if isinstance(mask, dict):
-            parts = [_joint(mask[key], part) for key, part in space.items()]
-        case gym.spaces.Tuple() | gym.spaces.MultiDiscrete() if isinstance(mask, tuple):
-            parts = [_joint(*pair) for pair in zip(mask, space, strict=False)]  # type: ignore[arg-type]
-        case _:
-            return mask
-    return np.ravel(reduce(np.multiply.outer, parts))
+def _mask_in_info(observation: Any, info: dict[str, Any]) -> Any:
+    return info.get("action_mask")

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from functools import cache, partial, reduce
 from operator import getitem
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import gymnasium as gym
 import numpy as np
@@ -12,15 +12,13 @@ from gymnasium import spaces
 
 from qpilot._errors import InputError
 from qpilot._tabular import checks
-from qpilot._tabular.coding import Bins, Coding, Integers, Product
+from qpilot._tabular.coding import Bins, Coding, Integers, Place, Product, Text, leaves
 from qpilot._types import Floats
 
 CELLS = 10_000  # the real numbers of an observation share about this many
 MAX_BINS = 40  # in one dimension, by default
 SURVEY_STEPS = 1_000
 UNBOUNDED = 1e9  # environments write "no bound" as infinity, or as the largest float
-
-Place: TypeAlias = tuple[Any, ...]  # the keys that lead to a part of an observation
 
 
 def action_coding(space: gym.Space[Any]) -> Integers | Product:
@@ -29,16 +27,25 @@ def action_coding(space: gym.Space[Any]) -> Integers | Product:
             f"A table needs a finite set of actions, but these are real numbers: {box}. Wrap the environment "
             "in gymnasium.wrappers.DiscretizeAction, or learn a linear controller with `qpilot online`."
         )
-    return cast(Integers | Product, _coding(space, lambda box, _: _integers(box, box.low, _counts(box))))
+    coding = _coding(space, lambda box, _: _integers(box, box.low, _counts(box)))
+    if any(isinstance(leaf, Text) for _, leaf in leaves(coding)):
+        raise InputError(f"A table needs a finite set of actions, but these hold text: {space}.")
+    return cast(Integers | Product, coding)
 
 
-def observation_coding(space: gym.Space[Any], bins: Any, play: Callable[[int], list[Any]]) -> Coding:
-    """Cut real numbers into `bins`. Where one has no bounds, `play` shows what range random actions give."""
+def observation_coding(
+    space: gym.Space[Any], bins: Any, play: Callable[[int], list[Any]], sparse: bool = False
+) -> Coding:
+    """Cut real numbers into `bins`. Where one has no bounds, `play` shows what range random actions give.
+
+    Asking for a `sparse` table lifts the limits on how many states there could be.
+    """
 
     def is_countable(box: spaces.Box) -> bool:
-        return box.dtype.kind != "f" and _counts(box).max() <= (CELLS if bins is None else MAX_BINS)
+        most = MAX_BINS if bins is not None else math.inf if sparse else CELLS
+        return box.dtype.kind != "f" and _counts(box).max() <= most
 
-    cuts = _checked_bins(bins, sum(box.low.size for box in _boxes(space) if not is_countable(box)))
+    cuts = _checked_bins(bins, sum(box.low.size for box in _boxes(space) if not is_countable(box)), sparse)
     survey = cache(partial(play, SURVEY_STEPS))
 
     def seen(place: Place, i: int) -> Floats:
@@ -52,6 +59,18 @@ def observation_coding(space: gym.Space[Any], bins: Any, play: Callable[[int], l
         return Bins(tuple(_edges(next(cuts), *ends, partial(seen, place, i)) for i, ends in bounds))
 
     return _coding(space, code_box)
+
+
+def fits(coding: Coding, space: gym.Space[Any]) -> bool:
+    """Whether a coding was made for such a space, whatever the edges of its bins."""
+    parts = dict(leaves(coding))
+
+    def code_box(box: spaces.Box, place: Place) -> Coding:
+        if isinstance(own := parts.get(place), Bins) and own.width == box.low.size:
+            return own
+        return Bins(()) if box.dtype.kind == "f" else _integers(box, box.low, _counts(box))
+
+    return _coding(space, code_box) == coding
 
 
 def _coding(
@@ -69,9 +88,11 @@ def _coding(
         case spaces.Tuple() | spaces.Dict():
             parts = tuple(_coding(part, code_box, (*place, key)) for key, part in _parts(space).items())
             return Product(parts, tuple(space.keys()) if isinstance(space, spaces.Dict) else None)
+        case _ if space.dtype is not None and space.dtype.kind == "U":  # Text, or a space of sentences
+            return cast(Coding, Text())
     raise InputError(
-        f"A table cannot number the space {space}. It takes Discrete, MultiDiscrete, MultiBinary and Box, "
-        "and a Tuple or Dict of those."
+        f"A table cannot number the space {space}. It takes Discrete, MultiDiscrete, MultiBinary, Box and "
+        "Text, and a Tuple or Dict of those."
     )
 
 
@@ -98,7 +119,7 @@ def _integers(space: gym.Space[Any], starts: Any, counts: Any) -> Integers:
     return Integers(starts, counts, space.shape or (), str(space.dtype))
 
 
-def _checked_bins(bins: Any, dimensions: int) -> Iterator[Any]:
+def _checked_bins(bins: Any, dimensions: int, sparse: bool) -> Iterator[Any]:
     """For each real number, a count of bins or the edges between them."""
     if bins is None:  # an even count puts an edge in the middle, where a sign changes
         bins = min(MAX_BINS, max(2, 2 * int(CELLS ** (1 / max(dimensions, 1)) / 2 + 1e-9)))
@@ -109,14 +130,15 @@ def _checked_bins(bins: Any, dimensions: int) -> Iterator[Any]:
     each = each * dimensions if len(each) == 1 else each
     cells = math.fsum(math.log2(one if isinstance(one, int) else len(one) + 1) for one in each)
     what = f"A table over {dimensions:,} real numbers"
-    checks.fits_in_memory(int(200 * 2 ** min(cells, 99)), what, "Observe fewer of them, or use fewer bins.")
+    advice = "Observe fewer of them, use fewer bins, or let `sparse` store only the states seen."
+    checks.fits_in_memory(0 if sparse else int(200 * 2 ** min(cells, 99)), what, advice)
     return iter(each)
 
 
 def _checked_edges(edges: Any) -> tuple[float, ...]:
     array = checks.finite_array("bins", edges)
     if array.ndim != 1 or (np.diff(array) <= 0).any():
-        raise InputError(f"The edges of bins must be a rising list of numbers, not {edges!r}.")
+        raise InputError(f"The edges of bins must be a rising list of numbers, not {checks.shown(edges)}.")
     return tuple(array.tolist())
 
 

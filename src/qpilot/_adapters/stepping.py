@@ -3,8 +3,9 @@
 import math
 from array import array
 
-from qpilot._adapters.numbered import PATIENCE, Numbered
+from qpilot._adapters.numbered import Numbered
 from qpilot._adapters.toy_text import time_limit
+from qpilot._tabular import checks
 from qpilot._tabular.kernels import (
     ACTION,
     NEXT_STATE,
@@ -16,9 +17,11 @@ from qpilot._tabular.kernels import (
     TRUNCATED,
     UPDATE_AND_ACT,
 )
-from qpilot._tabular.learner import Learner
+from qpilot._tabular.learner import PATIENCE, Learner, check_size
 from qpilot._tabular.mailbox import Mailbox
 from qpilot._tabular.result import Bookmark
+
+SPARE_ROWS = 256  # the fewest with which a table of the states seen goes on; it then grows by half
 
 
 class Stepper:
@@ -38,9 +41,22 @@ class Stepper:
 
     def run(self, steps: int) -> None:
         while steps:
-            covered = self._mailbox.open(steps)
+            covered = self._mailbox.open(self._make_room(steps))
             self._run(covered)
             steps -= covered
+
+    def _make_room(self, steps: int) -> int:
+        """For how many of these steps the table has rows. A step and its reset can each meet a new state."""
+        if (seen := self._numbered.seen) is None:
+            return steps
+        learner = self._mailbox.learner
+        if len(learner.table.Q) < seen.size + SPARE_ROWS:
+            rows = seen.size * 3 // 2 + 2 * SPARE_ROWS
+            what = f"{seen.size:,} observations of {seen.key_bytes:,} bytes, with room for more,"
+            checks.fits_in_memory(3 * rows * seen.key_bytes, what, "Observe less of the state.")
+            check_size((rows, learner.table.Q.shape[1]), learner.settings)
+            learner.resize(rows)
+        return min(steps, (len(learner.table.Q) - seen.size) // 2)
 
     def _run(self, steps: int) -> None:
         """The hot loop, and so with `Numbered.read` written out and every name local."""
@@ -57,7 +73,7 @@ class Stepper:
                 observation, reward, terminated, truncated, info = outcome
                 state = encode(observation) if encode else observation
                 mask = find_mask(observation, info) if find_mask else info.get("action_mask")
-            except (AttributeError, LookupError, TypeError, ValueError):
+            except (AttributeError, LookupError, TypeError, ValueError, OverflowError):
                 numbered.read(outcome, 5)  # raises a clearer error
                 raise
             truncated = truncated or len(history) == patience
@@ -67,7 +83,7 @@ class Stepper:
                 slots[NEXT_STATE], slots[REWARD] = state, reward
                 if terminated or truncated:
                     slots[TERMINATED], slots[TRUNCATED] = terminated, truncated
-            except (TypeError, ValueError):
+            except (TypeError, ValueError, OverflowError):
                 slots[REWARD] = math.nan
             action = answer()
             if action == REFUSED:

@@ -15,13 +15,14 @@ from qpilot._tabular.task import Task
 _KNOWN = (CliffWalkingEnv, FrozenLakeEnv, TaxiEnv)  # their `step` does nothing but draw from P
 _SIMULATED_WRAPPERS = (wrappers.TimeLimit, wrappers.OrderEnforcing, wrappers.PassiveEnvChecker)
 _WATCHING_WRAPPERS = (wrappers.RecordEpisodeStatistics, wrappers.RecordVideo, wrappers.HumanRendering)
+HARMLESS_WRAPPERS = _SIMULATED_WRAPPERS + _WATCHING_WRAPPERS
 
 
 def can_simulate(env: gym.Env[Any, Any]) -> bool:
     """Whether drawing from P is certain to do all that env.step would."""
     return env.unwrapped.render_mode != "human" and all(
         type(layer) in _KNOWN + _SIMULATED_WRAPPERS and _is_unpatched(layer, type(layer))
-        for layer in _layers(env)
+        for layer in layers(env)
     )
 
 
@@ -53,18 +54,21 @@ def published_task(env: gym.Env[Any, Any]) -> Task:
 
 
 def time_limit(env: gym.Env[Any, Any]) -> int | None:
-    limits = [layer._max_episode_steps for layer in _layers(env) if isinstance(layer, wrappers.TimeLimit)]
-    return min(limits, default=None)
+    return min((layer._max_episode_steps for layer in time_limits(env)), default=None)
+
+
+def time_limits(env: gym.Env[Any, Any]) -> list[wrappers.TimeLimit[Any, Any]]:
+    return [layer for layer in layers(env) if isinstance(layer, wrappers.TimeLimit)]
 
 
 def _check_trust(env: gym.Env[Any, Any]) -> None:
-    *outer, core = _layers(env)
+    *outer, core = layers(env)
     if not hasattr(core, "P"):
         raise InputError(
             f"{type(core).__name__} does not publish its transitions as P, so it has no exact optimum."
         )
     for layer in outer:
-        is_harmless = type(layer) in _SIMULATED_WRAPPERS + _WATCHING_WRAPPERS
+        is_harmless = type(layer) in HARMLESS_WRAPPERS
         if not (is_harmless and _is_unpatched(layer, type(layer))):
             raise InputError(
                 f"The wrapper {type(layer).__name__} may change the task that P describes. "
@@ -75,7 +79,7 @@ def _check_trust(env: gym.Env[Any, Any]) -> None:
         raise InputError("This environment's step does more than its published transitions P say.")
 
 
-def _layers(env: Any) -> Iterator[Any]:
+def layers(env: Any) -> Iterator[Any]:
     """The wrappers from the outside in, and then the environment."""
     while isinstance(env, gym.Wrapper):
         yield env

@@ -1,26 +1,31 @@
 """`learn` and `solve`: from a task to a table."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from typing import Any, Unpack
 
 import gymnasium as gym
 import numpy as np
 
-from qpilot._adapters import spaces, toy_text
+from qpilot._adapters import toy_text
 from qpilot._adapters.numbered import Numbered
 from qpilot._adapters.stepping import Stepper
-from qpilot._api.tasks import Source, open_source
+from qpilot._api.resume import carried_on, check_task, earlier_run
+from qpilot._api.tasks import Request, Source, codings, open_source
+from qpilot._api.unfinished import Keeper
 from qpilot._errors import InputError, NotLearned
-from qpilot._io.saved import load
 from qpilot._progress import progress_bar
 from qpilot._tabular import checks, exact
-from qpilot._tabular.coding import Coding, numbered
-from qpilot._tabular.learner import MAX_ACTIONS, MAX_STEPS, Learner, check_size, seed_sequence
+from qpilot._tabular.learner import MAX_STEPS, Learner, check_size, seed_sequence
 from qpilot._tabular.result import Bookmark, TrainResult
-from qpilot._tabular.settings import GAMMA, Choices, final_discount, resumed, settle
+from qpilot._tabular.seen import Seen
+from qpilot._tabular.settings import GAMMA, Choices, final_discount, settle
 from qpilot._tabular.training import in_rounds, simulate_all
+
+MOSTLY_NEW = 0.9  # where this share of a long run's steps meet a new state, a table can learn nothing
+LONG_RUN = 1_000  # steps
 
 
 def learn(
@@ -31,46 +36,63 @@ def learn(
     *,
     env_options: dict[str, Any] | None = None,
     time_limit: int | None = None,
+    wrappers: Sequence[str] | None = None,
     bins: Any = None,
+    sparse: bool | None = None,
     judge_gamma: float | None = None,
     resume: TrainResult | str | PathLike[str] | None = None,
+    checkpoint: str | PathLike[str] | Callable[[TrainResult], object] | None = None,
+    checkpoint_seconds: float = 60,
     threads: int | None = None,
     progress: bool = True,
     **choices: Unpack[Choices],
 ) -> TrainResult:
     """Learn a Q-table: Q(s, a) += α · (r + γ_k · max_a' Q(s', a') − Q(s, a)).
 
-    env: a Gymnasium id, made with `env_options`; an environment; or arrays, as an `MDP`.
+    env: a Gymnasium id, MODULE:ID or FILE.py:CLASS, made with `env_options`; an environment; or an `MDP`.
+    wrappers: classes to wrap it in, each named as MODULE:CLASS or FILE.py:CLASS.
     steps, seeds: `seeds` independent runs of `steps` steps each. `rng` seeds them all.
     discount, learning_rate, epsilon: each a number, a schedule or a function of k. Naming either of the
         last two gives textbook Q-learning. Left out, the learner replays what it has seen.
     algorithm: "q-learning", "double-q", "sarsa", "expected-sarsa", or "q-lambda" with `trace_decay`.
-    temperature: explore by Boltzmann's rule. initial: a starting table. replay: transitions for each step.
+    temperature: explore by Boltzmann's rule. initial: a starting table or result. replay: transitions for each step.
     time_limit: truncate episodes. bins: how to cut up a Box. judge_gamma: the γ of `steps_to_optimal`.
-    resume: an earlier result, or its file, to carry on with its own settings until it has made `steps`.
+    sparse: store only the states seen; by default, where there could be millions.
+    resume: an earlier result, or its file, to carry on with its own task and settings until it has made `steps`.
+    checkpoint: a file in which to save the run every `checkpoint_seconds`, and however it ends.
 
-    Ctrl-C returns what has been learned, marked `interrupted`.
+    Ctrl-C returns what has been learned, marked `interrupted`. An error holds it as `unfinished`.
     """
     steps, seeds = checks.whole("steps", steps, 1, MAX_STEPS), checks.whole("seeds", seeds, 1, 100_000)
     threads = threads if threads is None else checks.whole("threads", threads, 1, 1024)
-    with open_source(env, env_options, time_limit) as source:
-        if resume is None:
-            result = _fresh(source, steps, seeds, rng, bins, choices)
+    seconds = checks.number("checkpoint_seconds", checkpoint_seconds, 0)
+    save = (
+        checkpoint
+        if checkpoint is None or callable(checkpoint)
+        else partial(TrainResult.save, path=checkpoint)
+    )
+    earlier = None if resume is None else earlier_run(resume)
+    request = Request(env, env_options, time_limit, wrappers).filled_from(earlier.recipe if earlier else None)
+    with open_source(request) as source:
+        if earlier:
+            check_task(earlier, source, bins, sparse)
+            result = carried_on(earlier, steps, seeds, rng, choices)
         else:
-            result = _carried_on(earlier_run(resume), source, steps, seeds, choices)
+            result = _fresh(source, steps, seeds, rng, bins, sparse, choices)
         if judge_gamma is not None:
             result = replace(result, gamma=checks.number("judge_gamma", judge_gamma, 0, 1))
+        keeper = Keeper(result, steps, save, seconds)
         try:
-            with progress_bar(sum(steps - one.steps for one in result.learners), "steps", progress) as bar:
-                if source.env is not None:
-                    _step_all(result, source.env, steps, bar.update)
-                elif source.task:
-                    simulate_all(result.learners, source.task, steps, threads, bar.update)
+            _train(result, source, steps, threads, progress, keeper)
         except KeyboardInterrupt:
-            cause = f"Interrupted after {result.steps:,} of {steps:,} steps. Resume the run to finish it."
-            return replace(result, interrupted=True, cause=cause)
-    if not all(np.isfinite(learner.table.Q).all() for learner in result.learners):
-        raise NotLearned("The table overflowed. Scale the rewards down, or lower the learning rate.", result)
+            result = keeper.unfinished("Interrupted")
+        except (Exception, SystemExit) as error:
+            keeper.failed(error)
+            raise
+    if doubt := _doubt(result):
+        raise NotLearned(doubt, result)
+    if not callable(checkpoint):  # a function's owner has the result now
+        keeper.keep(result)
     return result
 
 
@@ -83,81 +105,73 @@ def solve(
 ) -> exact.Solution:
     """The exact optimum of arrays, or of an environment that publishes its transitions as `P`."""
     gamma = checks.number("gamma", gamma, 0, 1)
-    with open_source(env, env_options, time_limit) as source:
+    with open_source(Request(env, env_options, time_limit)) as source:
         return exact.solve_task(source.task or toy_text.published_task(source.env), gamma)
 
 
-def earlier_run(given: Any) -> TrainResult:
-    """The result of `learn` that is given, or that a file holds."""
-    result = load(given) if isinstance(given, str | PathLike) else given
-    if not isinstance(result, TrainResult):
-        raise InputError(
-            f"A result of learn or `qpilot train` is needed here, not a {type(result).__name__}."
-        )
-    return result
-
-
-def _fresh(source: Source, steps: int, seeds: int, rng: Any, bins: Any, choices: Choices) -> TrainResult:
+def _fresh(
+    source: Source, steps: int, seeds: int, rng: Any, bins: Any, sparse: bool | None, choices: Choices
+) -> TrainResult:
     """A result in which no step has been made."""
-    name, task, env = source
+    name, task, env, recipe, _ = source
     settings = settle(choices)
-    observations, actions = _codings(source, bins)
+    observations, actions = codings(source, bins, sparse)
+    initial: Any = choices.get("initial")
+    if isinstance(initial, TrainResult):
+        if isinstance(earlier := initial.observations, Seen) and isinstance(observations, Seen):
+            if earlier.space != observations.space:
+                raise InputError("The starting table is of other observations, or of other bins.")
+            observations = earlier.copy()
+        initial = initial.Q
     shape = observations.size, actions.size
     check_size(shape, settings, seeds, policies=task is not None)
     streams = seed_sequence(rng).spawn(seeds)
-    initial, allowed = choices.get("initial"), task.allowed if task else None
+    allowed = task.allowed if task else None
     learners = [Learner(shape, settings, stream, initial, allowed, task is not None) for stream in streams]
     bookmarks = [] if env is None else [Bookmark(int(stream.generate_state(5)[4]) // 2) for stream in streams]
     gamma = final_discount(settings, steps)
-    return TrainResult(name, learners, observations, actions, task, gamma, bookmarks)
+    seed = int(rng) if isinstance(rng, int | np.integer) and int(rng).bit_length() <= 128 else None
+    return TrainResult(name, learners, observations, actions, task, gamma, bookmarks, False, recipe, seed)
 
 
-def _codings(source: Source, bins: Any) -> tuple[Coding, Any]:
-    if source.task and source.env is None:
-        states, actions = source.task.shape
-        return numbered(states), numbered(actions)
-    coding = spaces.action_coding(source.env.action_space)
-    checks.whole("The number of actions", coding.size, 1, MAX_ACTIONS)
-    survey = Numbered(source.env, None, coding).survey
-    return spaces.observation_coding(source.env.observation_space, bins, survey), coding
+def _train(
+    result: TrainResult, source: Source, until: int, threads: int | None, progress: bool, keeper: Keeper
+) -> None:
+    with progress_bar(sum(until - one.steps for one in result.learners), "steps", progress) as bar:
 
+        def report(steps: int) -> None:
+            bar.update(steps)
+            keeper.tick()
 
-def _carried_on(
-    earlier: TrainResult, source: Source, steps: int, seeds: int, choices: Choices
-) -> TrainResult:
-    """A copy of an earlier result, ready for more steps."""
-    if not _is_same_task(earlier, source):
-        raise InputError(
-            f"The run to resume learned another task ({earlier.name}). Give the same one, with its options, "
-            "or start a new run from its table with `initial`."
-        )
-    if steps < earlier.steps:
-        raise InputError(f"steps counts from the run's start, and it has made {earlier.steps:,} already.")
-    if seeds not in (1, len(earlier.learners)):
-        raise InputError(f"The run to resume has {len(earlier.learners)} seeds, not {seeds}.")
-    settings = resumed(earlier.settings, choices)
-    return replace(
-        earlier,
-        learners=[learner.copy(settings) for learner in earlier.learners],
-        bookmarks=[replace(bookmark, mean_return=np.nan) for bookmark in earlier.bookmarks],
-        interrupted=False,
-        cause=None,
-    )
-
-
-def _is_same_task(earlier: TrainResult, source: Source) -> bool:
-    if earlier.compiled != (source.env is None):
-        return False
-    if earlier.task and source.task:
-        return all(map(np.array_equal, earlier.task.definition(), source.task.definition()))
-    return earlier.name == source.name and earlier.actions == spaces.action_coding(source.env.action_space)
+        if source.env is not None:
+            _step_all(result, source.env, until, report)
+        elif source.task:
+            simulate_all(result.learners, source.task, until, threads, report)
 
 
 def _step_all(
     result: TrainResult, env: gym.Env[Any, Any], until: int, report: Callable[[int], object]
 ) -> None:
     """The seeds take turns in the one environment, and each ends with a trial of its greedy policy."""
-    view = Numbered(env, result.observations, result.actions)
+    learning = Numbered(env, result.observations, result.actions, learning=True)
+    trying = Numbered(env, result.observations, result.actions)
     for learner, bookmark in zip(result.learners, result.bookmarks, strict=True):
-        in_rounds(Stepper(view, learner, bookmark).run, until - learner.steps, 1, report)
-        bookmark.mean_return = view.trial(learner, bookmark.seed + 2**31)
+        in_rounds(Stepper(learning, learner, bookmark).run, until - learner.steps, 1, report)
+        learner.resize(result.observations.size)
+        bookmark.mean_return = trying.trial(learner, bookmark.seed + 2**31)
+    result.fit_tables()
+
+
+def _doubt(result: TrainResult) -> str | None:
+    if result.interrupted:
+        return None
+    if not all(np.isfinite(learner.table.Q).all() for learner in result.learners):
+        return "The table overflowed. Scale the rewards down, or lower the learning rate."
+    if isinstance(result.observations, Seen) and result.steps >= LONG_RUN:
+        met = int(result.learners[0].table.visits.any(1).sum())
+        if met > MOSTLY_NEW * result.steps:
+            return (
+                f"{result.steps:,} steps met {met:,} different states, so hardly any was seen twice, and the "
+                "table says nothing of the next. Observe less of the state, or use fewer bins."
+            )
+    return None

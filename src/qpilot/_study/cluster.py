@@ -24,13 +24,13 @@ _CONNECT_SECONDS = 10
 
 
 def run_on_cluster(
-    plan: Plan, runs: Iterator[int], address: str
+    plan: Plan, store: Path, runs: Iterator[int], address: str
 ) -> Generator[tuple[int, Outcome], None, None]:
     """Each run with its outcome, as they end. Dask reruns what a lost worker held."""
     dask = import_extra("distributed", "dask", "--dask")
     with _connect(dask, address) as client:
         # As a task's result, and not as scattered data, the parcel outlives any worker.
-        parcel = client.submit(bytes, pickle.dumps((qpilot.__version__, plan, packed(plan.files))))
+        parcel = client.submit(bytes, pickle.dumps((qpilot.__version__, plan, packed(store))))
         batches: dict[Any, list[int]] = {}
         ended = dask.as_completed(loop=client.loop, with_results=True, raise_errors=False)
 
@@ -109,6 +109,6 @@ def _unpack(parcel: bytes) -> tuple[Runner, object]:
     store = tempfile.TemporaryDirectory(prefix="qpilot-")
     for name, content in contents.items():
         path = Path(store.name, name)
-        path.parent.mkdir(exist_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
     return Runner(plan, Path(store.name)), store

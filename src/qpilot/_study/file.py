@@ -3,7 +3,6 @@
 import dataclasses
 import difflib
 import json
-import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,30 +14,20 @@ from qpilot._jobs.options import parse, required_type
 from qpilot._study.inputs import find_input
 from qpilot._study.plan import Axis, Level, Plan
 from qpilot._study.runner import Runner
+from qpilot._study.toml_file import read_toml
 
-MAX_BYTES = 10**7
 MAX_RUNS = 10**7
 _KEYS = ("command", "seeds", "first_seed", "fixed", "vary", "compare", "measure")
 _WRITTEN_BY_ONE_RUN = {"out", "report", "csv", "curves", "policy"}
+_NAME_CODE = {"wrappers"}  # beside a command's first argument
 _CHECKED_SINGLY = 200  # settings
 
 
 def read_plan(path: Path) -> Plan:
     with _inside(str(path)):
-        plan = _plan(_load(path), path.parent)
+        plan = _plan(read_toml(path), path.parent)
         _check_settings(plan)
     return plan
-
-
-def _load(path: Path) -> dict[str, Any]:
-    try:
-        if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"it is larger than the limit of {MAX_BYTES // 10**6} MB")
-        return tomllib.loads(path.read_text("utf-8-sig"))
-    except OSError as error:
-        raise InputError(f"cannot read it: {error.strerror}") from error
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise InputError(f"it is not TOML in UTF-8: {error}") from error
 
 
 def _plan(study: dict[str, Any], folder: Path) -> Plan:
@@ -59,6 +48,11 @@ def _plan(study: dict[str, Any], folder: Path) -> Plan:
     plan = Plan(study["command"], fixed, axes, range(first, first + count), compare, measures)
     if plan.runs > MAX_RUNS:
         raise InputError(f"it asks for {plan.runs:,} runs, and the limit is {MAX_RUNS:,}")
+    if count > 1 and any("resume" in level.options for level in plan.all_levels):
+        raise InputError(
+            "resume carries one run on with its own random numbers, so every seed would repeat it. "
+            "To start each seed from that table, give initial_from"
+        )
     return plan
 
 
@@ -119,14 +113,17 @@ class _OptionReader:
         if get_origin(kind) is list:
             items = value if isinstance(value, list) and value else [value]
             return [self._single(field, get_args(kind)[0], _text(item)) for item in items]
-        if get_origin(kind) is tuple and get_args(kind)[0] is Path:
-            return tuple(self._single(field, Path, item.strip()) for item in _text(value).split(","))
+        if get_origin(kind) is tuple and (get_args(kind)[0] is Path or field in _NAME_CODE):
+            return tuple(
+                self._single(field, get_args(kind)[0], item.strip()) for item in _text(value).split(",")
+            )
         if isinstance(value, list) and get_origin(kind) is not tuple and kind is not str:
             raise InputError("one value is needed, not a list. To try several, put the list under [vary]")
         return self._single(field, kind, _text(value))
 
     def _single(self, field: str, kind: Any, text: str) -> Any:
-        if (kind is Path or field in self.inputs) and (file := find_input(text, self._folder, kind)):
+        may_be_file = kind is Path or field in self.inputs or field in _NAME_CODE
+        if may_be_file and (file := find_input(text, self._folder, kind)):
             return file
         if kind is Path:
             raise InputError(f"there is no file {text!r}, beside the study file or in the working folder")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import tempfile
 from contextlib import closing
 from dataclasses import MISSING, dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from qpilot._jobs.options import Done, argument, option
 from qpilot._progress import progress_bar
 from qpilot._study.cluster import run_on_cluster
 from qpilot._study.file import read_plan
+from qpilot._study.inputs import CodeFile, InputFile, check_unchanged, copy_into
 from qpilot._study.journal import Journal, open_journal
 from qpilot._study.local import run_locally, usable_cores
 from qpilot._study.plan import Plan
@@ -66,15 +68,21 @@ def _run_pending(plan: Plan, journal: Journal, options: Options) -> int:
     pending = sum(1 for _ in journal.pending())
     if not pending:
         return 0
-    if options.dask is None:
-        outcomes = run_locally(plan, journal.pending(), options.workers or usable_cores())
-    else:
-        outcomes = run_on_cluster(plan, journal.pending(), options.dask)
-    with closing(outcomes), progress_bar(plan.runs, "runs") as bar:
-        bar.n = bar.last_print_n = bar.initial = plan.runs - pending
-        for number, outcome in outcomes:
-            journal.record(number, outcome)
-            bar.update()
+    in_place: list[InputFile] = [
+        file for file in plan.files if isinstance(file, CodeFile) and not options.dask
+    ]
+    with tempfile.TemporaryDirectory(prefix="qpilot-") as folder:
+        copy_into(store := Path(folder), [file for file in plan.files if file not in in_place])
+        if options.dask is None:
+            outcomes = run_locally(plan, store, journal.pending(), options.workers or usable_cores())
+        else:
+            outcomes = run_on_cluster(plan, store, journal.pending(), options.dask)
+        with closing(outcomes), progress_bar(plan.runs, "runs") as bar:
+            bar.n = bar.last_print_n = bar.initial = plan.runs - pending
+            for number, outcome in outcomes:
+                check_unchanged(in_place)
+                journal.record(number, outcome)
+                bar.update()
     return pending
 
 

@@ -13,6 +13,7 @@ from itertools import islice
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 
+from qpilot._interrupts import STOP_SIGNALS
 from qpilot._study.plan import Plan
 from qpilot._study.runner import Outcome, Runner, failure
 
@@ -24,13 +25,15 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_locally(plan: Plan, runs: Iterator[int], count: int) -> Generator[tuple[int, Outcome], None, None]:
+def run_locally(
+    plan: Plan, store: Path, runs: Iterator[int], count: int
+) -> Generator[tuple[int, Outcome], None, None]:
     """Each run with its outcome, as they end. A run that takes its worker down fails, and the rest go on."""
     workers: dict[Connection, _Worker] = {}
 
     def start(first_runs: list[int]) -> None:
         if first_runs:
-            worker = _Worker(plan)
+            worker = _Worker(plan, store)
             workers[worker.pipe] = worker
             worker.send(first_runs)
 
@@ -56,10 +59,10 @@ def run_locally(plan: Plan, runs: Iterator[int], count: int) -> Generator[tuple[
 
 
 class _Worker:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, store: Path) -> None:
         self.queue: deque[int] = deque()
         self.pipe, far_end = multiprocessing.Pipe()
-        self._process = multiprocessing.Process(target=_serve, args=(plan, far_end), daemon=True)
+        self._process = multiprocessing.Process(target=_serve, args=(plan, store, far_end), daemon=True)
         self._process.start()
         far_end.close()
 
@@ -76,14 +79,15 @@ class _Worker:
         return self._process.exitcode
 
 
-def _serve(plan: Plan, pipe: Connection) -> None:
+def _serve(plan: Plan, store: Path, pipe: Connection) -> None:
     from tqdm import tqdm
 
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
+    for number in STOP_SIGNALS:  # those are the parent's to handle
+        signal.signal(number, signal.SIG_IGN)
     threading.Thread(target=_follow_parent, daemon=True).start()
     sys.stdout = sys.stderr = Path(os.devnull).open("w")  # noqa: SIM115
     tqdm.set_lock(threading.RLock())  # its own lock spans processes, and a killed one could keep it
-    runner = Runner(plan)
+    runner = Runner(plan, store)
     while True:
         run, start = pipe.recv(), time.perf_counter()
         pipe.send((runner(run), time.perf_counter() - start))

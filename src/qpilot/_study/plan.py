@@ -92,9 +92,12 @@ class Plan:
         described = repr((__version__, self.command, sorted(self.options(setting).items())))
         return hashlib.sha256(described.encode()).digest()[:16]
 
+    @property
+    def all_levels(self) -> tuple[Level, ...]:
+        return self.fixed, *(level for axis in self.axes for level in axis.levels)
+
     @cached_property
     def files(self) -> list[InputFile]:
-        levels = (self.fixed, *(level for axis in self.axes for level in axis.levels))
-        values = (value for level in levels for value in level.options.values())
+        values = (value for level in self.all_levels for value in level.options.values())
         items = (item for value in values for item in (value if type(value) in (list, tuple) else [value]))
         return list(dict.fromkeys(item for item in items if isinstance(item, InputFile)))

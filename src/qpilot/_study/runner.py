@@ -32,7 +32,7 @@ def failure(cause: str) -> Outcome:
 
 
 class Runner:
-    """Runs a plan's runs by number. `store` holds copies of the input files, on a machine that lacks them."""
+    """Runs a plan's runs by number. `store` holds copies of input files, to be read in their place."""
 
     def __init__(self, plan: Plan, store: Path | None = None) -> None:
         self._plan, self._store, self._job = plan, store, job(plan.command)
@@ -50,6 +50,8 @@ class Runner:
                 cause = result.cause
             except NotLearned as refusal:
                 result, cause = refusal.result, str(refusal)
+                if getattr(result, "interrupted", False):  # by an error in its environment
+                    return failure(self._portable(cause.removesuffix(result.cause).strip()))
             if getattr(result, "interrupted", False):
                 return failure("The run was interrupted.")
             curve = _curve(result) if seed - self._plan.seeds[0] < CURVE_SEEDS else None

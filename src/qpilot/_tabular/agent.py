@@ -19,6 +19,7 @@ from qpilot._tabular.kernels import (
 )
 from qpilot._tabular.learner import Learner, check_size, seed_sequence
 from qpilot._tabular.mailbox import Mailbox
+from qpilot._tabular.policy import TablePolicy
 from qpilot._tabular.settings import Choices, Settings, settle
 from qpilot._types import Floats, Ints
 
@@ -92,6 +93,10 @@ class QAgent:
     @property
     def settings(self) -> Settings:
         return self._learner.settings
+
+    @property
+    def table_policy(self) -> TablePolicy:
+        return TablePolicy.of_numbers(self.Q, self.policy, self._learner.table.visits.copy())
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a file from which `qpilot.load` gives an agent that carries on as this one would."""

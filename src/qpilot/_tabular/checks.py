@@ -70,7 +70,7 @@ def finite_array(name: str, value: Any) -> Floats:
 
 def fits_in_memory(size: int, what: str, advice: str) -> None:
     """Refuse `size` bytes before they are asked for, since the system would promise them and then kill us."""
-    limit = _memory_limit() if size > 2**26 else math.inf
+    limit = memory_limit() if size > 2**26 else math.inf
     if size > limit:
         need = f"{size / 1e9:,.1f} GB" if size < 1e18 else "over a billion GB"
         raise InputError(
@@ -78,7 +78,7 @@ def fits_in_memory(size: int, what: str, advice: str) -> None:
         )
 
 
-def _memory_limit() -> float:
+def memory_limit() -> float:
     """The least of the machine's memory, the container's and the process's, as far as they are known."""
     limits = [2.0**40]
     with suppress(AttributeError, ValueError):

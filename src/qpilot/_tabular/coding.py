@@ -1,7 +1,7 @@
 """Number an environment's observations and actions 0, 1, 2, ..., with the last part varying fastest."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, TypeAlias
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from qpilot._errors import InputError
 from qpilot._jit import kernel
+from qpilot._tabular import checks
 from qpilot._types import Floats
 
 _FLOAT32 = np.dtype(np.float32)
@@ -28,6 +29,10 @@ class Integers:
     @cached_property
     def size(self) -> int:
         return math.prod(self.counts)
+
+    @property
+    def width(self) -> int:
+        return len(self.counts)
 
     def index(self, value: Any) -> int:
         index, items = 0, (value,) if type(value) is int else np.ravel(value).tolist()
@@ -53,6 +58,10 @@ class Bins:
     @cached_property
     def size(self) -> int:
         return math.prod(len(edges) + 1 for edges in self.edges)
+
+    @property
+    def width(self) -> int:
+        return len(self.edges)
 
     @cached_property
     def _grid(self) -> Floats:
@@ -83,6 +92,13 @@ def _cell(grid: Floats, values: NDArray[Any]) -> int:
 
 
 @dataclass(frozen=True)
+class Text:
+    """A string. There is no end to those, so only a table of the states seen can hold one."""
+
+    width = 1
+
+
+@dataclass(frozen=True)
 class Product:
     """A tuple of parts or, where they have keys, a dictionary."""
 
@@ -106,6 +122,28 @@ class Product:
 
 
 Coding: TypeAlias = Integers | Bins | Product
+Leaf: TypeAlias = Integers | Bins | Text
+Place: TypeAlias = tuple[Any, ...]  # the keys that lead to a part of an observation
+
+
+def leaves(coding: Coding | Text, place: Place = ()) -> Iterator[tuple[Place, Leaf]]:
+    """Each part that has no parts of its own, in order, with its place."""
+    if isinstance(coding, Product):
+        for key, part in zip(coding.keys or range(len(coding.parts)), coding.parts, strict=True):
+            yield from leaves(part, (*place, key))
+    else:
+        yield place, coding
+
+
+def bits(coding: Coding) -> float:
+    """log₂ of its size, which is quick to find however large that is."""
+    total = 0.0
+    for _, leaf in leaves(coding):
+        if isinstance(leaf, Text):
+            return math.inf
+        counts = leaf.counts if isinstance(leaf, Integers) else [len(edges) + 1 for edges in leaf.edges]
+        total += math.fsum(map(math.log2, counts))
+    return total
 
 
 def numbered(count: int) -> Integers:
@@ -117,5 +155,7 @@ def state_of(index: Callable[[Any], int], observation: Any) -> int:
     """`index(observation)`, with a clear error."""
     try:
         return index(observation)
-    except (LookupError, TypeError, ValueError):
-        raise InputError(f"The observation {observation!r} is not in the observation space.") from None
+    except (LookupError, TypeError, ValueError, OverflowError):
+        raise InputError(
+            f"The observation {checks.shown(observation)} is not in the observation space."
+        ) from None

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from qpilot._errors import NotLearned
 from qpilot._jit import kernel
 from qpilot._result import Result
+from qpilot._tabular.policy import TablePolicy
 from qpilot._tabular.task import Task
 from qpilot._types import Bools, Floats, Ints
 
@@ -33,6 +34,10 @@ class Solution(Result):
     policy: Ints
     start_value: float  # the mean of V* over the states in which episodes start
     mean_return: float  # of `policy`, undiscounted
+
+    @property
+    def table_policy(self) -> TablePolicy:
+        return TablePolicy.of_numbers(self.Q, self.policy)
 
     def summary(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in ("policy", "gamma", "start_value", "mean_return")}
@@ -80,9 +85,13 @@ def start_values(task: Task, policies: NDArray[np.uint16], gamma: float) -> Floa
 
 def expected_return(task: Task, policy: Ints) -> float:
     """The mean undiscounted return of an episode, up to the time limit."""
+    return _expected_return(*_model(task), task.start, policy.astype(np.uint16), horizon(task))
+
+
+def horizon(task: Task) -> int:
+    """The steps that an episode is allowed when a policy is scored."""
     stretch = task.stretch if task.terminated.any() else 1  # an episode that can end is given time to
-    horizon = min(stretch * (task.time_limit or HORIZON), MAX_HORIZON)
-    return _expected_return(*_model(task), task.start, policy.astype(np.uint16), horizon)
+    return min(stretch * (task.time_limit or HORIZON), MAX_HORIZON)
 
 
 @lru_cache(maxsize=2)

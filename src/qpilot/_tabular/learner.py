@@ -9,14 +9,18 @@ from numpy.lib.recfunctions import require_fields
 from numpy.typing import ArrayLike, NDArray
 
 from qpilot._errors import InputError
+from qpilot._interrupts import deferred_interrupt
 from qpilot._tabular import checks, kernels, layout, rules
+from qpilot._tabular.exact import HORIZON
 from qpilot._tabular.layout import Aids, Table
 from qpilot._tabular.schedules import ErrorDriven
+from qpilot._tabular.seen import UNSEEN
 from qpilot._tabular.settings import Settings
 from qpilot._tabular.task import Task
 from qpilot._types import Bools, Floats, Ints
 
 MAX_STATES, MAX_ACTIONS, MAX_STEPS = 2**31 - 1, 2**16 - 1, 10**14
+PATIENCE = 10_000  # steps, after which replay cuts short an episode that has no time limit
 
 # The learning curve has a point at each of these steps, about 10% apart, however long the run is.
 MARKS = np.outer(10 ** np.arange(14), np.round(10 ** (1 + np.arange(24) / 24)).astype(int)).ravel()
@@ -80,6 +84,29 @@ class Learner:
         if self.settings.replay:
             return np.asarray(np.where(self.table.allowed, self.Q, -np.inf).argmax(1))
         return np.array(self.table.ranks["best"], np.int64)
+
+    @property
+    def horizon(self) -> int:
+        """The steps that a trial of the greedy policy allows an episode that has no time limit."""
+        usual_length = self.steps // self.episodes if self.episodes >= 10 else 0
+        is_endless = self.settings.replay and usual_length >= PATIENCE
+        return HORIZON if is_endless else max(HORIZON, 10 * usual_length)
+
+    def resize(self, states: int) -> None:
+        """Drop the last rows of a table of the states seen, or add rows like that of the unseen ones."""
+        if states == len(self.table.Q):
+            return
+        state, rows = self.__getstate__(), np.arange(states)
+        rows[len(self.table.Q) :] = UNSEEN
+        table, aids = state["table"], state["aids"]
+        table |= {name: table[name][rows] for name in ("Q", "visits", "allowed")}
+        if aids:
+            aids |= {name: aids[name][rows] for name in ("notes", "seen", "pairs") if len(aids[name])}
+            aids["estimates"] = aids["estimates"].take(rows, axis=1)
+            if len(aids["traces"]):
+                aids["traces"] = np.resize(aids["traces"], table["Q"].size)
+        with deferred_interrupt():
+            self.__setstate__(state)
 
     def copy(self, settings: Settings) -> "Learner":
         twin = Learner.__new__(Learner)
@@ -164,7 +191,9 @@ def check_size(shape: tuple[int, int], settings: Settings, seeds: int = 1, polic
     aids = {"double-q": 16, "q-lambda": 16}.get(settings.algorithm, 64 * bool(settings.replay))
     size = seeds * (states * (actions * (40 + aids) + 80 + 300 * policies) + 10_000)
     what = f"A table of {states:,} states and {actions:,} actions" if states < 1e30 else "So large a table"
-    advice = "Use fewer seeds, or fewer states: for a Box, fewer bins."
+    advice = (
+        "Use fewer seeds or fewer states, such as fewer bins, or let `sparse` store only the states seen."
+    )
     checks.fits_in_memory(size, what + f", for each of {seeds:,} seeds," * (seeds > 1), advice)
     checks.whole("The number of states", states, 1, MAX_STATES)
     checks.whole("The number of actions", actions, 1, MAX_ACTIONS)

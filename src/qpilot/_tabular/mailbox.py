@@ -9,7 +9,7 @@ from qpilot._errors import InputError
 from qpilot._tabular import checks
 from qpilot._tabular.kernels import ACT, APPLY_MASK, REFUSED, REQUEST, STATE, TRUNCATED
 from qpilot._tabular.learner import Learner
-from qpilot._types import Bools
+from qpilot._tabular.masks import checked_mask
 
 
 class Mailbox:
@@ -67,12 +67,3 @@ class Mailbox:
         except InputError as error:
             return error
         return InputError("terminated and truncated must each be True or False.")
-
-
-def checked_mask(mask: Any, actions: int, may_be_empty: bool = False) -> Bools:
-    allowed = np.ones(actions, bool) if mask is None else checks.finite_array("An action mask", mask) != 0
-    if allowed.shape != (actions,):
-        raise InputError(f"An action mask needs one entry for each of the {actions} actions, not {mask!r}.")
-    if not (may_be_empty or allowed.any()):
-        raise InputError("The action mask allows no action, yet the episode has not ended.")
-    return allowed

@@ -14,7 +14,9 @@ from qpilot._tabular import exact
 from qpilot._tabular.coding import Coding, Integers, Product, state_of
 from qpilot._tabular.curves import Curves
 from qpilot._tabular.learner import Learner
-from qpilot._tabular.mailbox import checked_mask
+from qpilot._tabular.policy import TablePolicy
+from qpilot._tabular.recipe import Recipe
+from qpilot._tabular.seen import Seen
 from qpilot._tabular.settings import Settings
 from qpilot._tabular.task import Task
 from qpilot._types import Floats, Ints
@@ -44,12 +46,14 @@ class TrainResult(Result):
 
     name: str
     learners: list[Learner]
-    observations: Coding
+    observations: Coding | Seen
     actions: Integers | Product
     task: Task | None  # the transitions, where they are known
     gamma: float  # the discount at which the policies are judged
     bookmarks: list[Bookmark]  # one for each seed, or none if the compiled simulator served
     interrupted: bool = False
+    recipe: Recipe | None = None  # of the environment; a file of format 1 has none
+    seed: int | None = None  # where a whole number seeded the run
 
     @property
     def settings(self) -> Settings:
@@ -122,11 +126,18 @@ class TrainResult(Result):
 
     def act(self, observation: Any, mask: ArrayLike | None = None) -> Any:
         """The first seed's greedy action, in the environment's own terms."""
-        state = self.state(observation)
-        if mask is None:
-            return self.actions.value(int(self.policy[state]))
-        allowed = checked_mask(mask, self.actions.size)
-        return self.actions.value(int(np.where(allowed, self.Q[state], -np.inf).argmax()))
+        return self.table_policy.act(observation, mask)
+
+    @cached_property
+    def table_policy(self) -> TablePolicy:
+        return TablePolicy(
+            self.observations, self.actions, self.Q, self.policy, self.learners[0].table.visits
+        )
+
+    def fit_tables(self) -> None:
+        """Give every seed a row for each state that any has seen, and no more."""
+        for learner in self.learners:
+            learner.resize(self.observations.size)
 
     def curve(self) -> tuple[str, str, Ints, Floats]:
         """The mean learning curve: the labels of x and y, and then x and y."""
@@ -181,5 +192,6 @@ class TrainResult(Result):
         lines["settings"] = ("\n" + " " * 15).join(settings)
         route = "the compiled simulator" if self.compiled else "env.step"
         runs = f"{seeds:,} seeds of " * (seeds > 1) + f"{self.steps:,} steps"
-        title = f"{self.name}: {states:,} states, {actions:,} actions; {runs} through {route}"
+        rows = f"{states - 1:,} states seen" if isinstance(self.observations, Seen) else f"{states:,} states"
+        title = f"{self.name}: {rows}, {actions:,} actions; {runs} through {route}"
         return "\n".join([title, *(f"  {name:<13}{text}" for name, text in lines.items())])

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,8 +29,8 @@ class Task:
         """The numbers of states and of actions."""
         return self.next_state.shape[0], self.next_state.shape[1]
 
-    def definition(self) -> list[Any]:
-        return [getattr(self, field.name) for field in fields(self)]
+    def equals(self, other: "Task") -> bool:
+        return all(np.array_equal(getattr(self, one.name), getattr(other, one.name)) for one in fields(self))
 
     @cached_property
     def world(self) -> World:

@@ -6,11 +6,13 @@ from typing import Any
 from qpilot._io.saved.format1 import Readers
 from qpilot._io.saved.schema import Record
 from qpilot._tabular.agent import QAgent
-from qpilot._tabular.coding import Bins, Integers, Product
+from qpilot._tabular.coding import Bins, Integers, Product, Text
 from qpilot._tabular.exact import Solution
 from qpilot._tabular.learner import Learner
+from qpilot._tabular.recipe import Recipe
 from qpilot._tabular.result import Bookmark, TrainResult
 from qpilot._tabular.schedules import ChanceDriven, ErrorDriven, FunctionSchedule, Schedule, VariableDiscount
+from qpilot._tabular.seen import Seen
 from qpilot._tabular.settings import Settings
 from qpilot._tabular.task import Task
 
@@ -49,11 +51,16 @@ RECORDS = (
     Record("integers", Integers, "starts counts shape dtype"),
     Record("bins", Bins, "edges"),
     Record("product", Product, "parts keys"),
+    Record("text", Text, ""),
+    Record("seen", Seen, "space keys texts"),
+    Record("recipe", Recipe, "env options other_options time_limit wrappers"),
     _by_state("learner", Learner, "settings table aids"),
     _by_state("table-agent", QAgent, "learner"),
     _by_state("bookmark", Bookmark, "seed random_state actions mean_return"),
     Record(
-        "training", TrainResult, "cause name learners observations actions task gamma bookmarks interrupted"
+        "training",
+        TrainResult,
+        "cause name learners observations actions task gamma bookmarks interrupted recipe seed",
     ),
     Record("solution", Solution, "cause gamma Q V policy start_value mean_return"),
 )

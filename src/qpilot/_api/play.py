@@ -1,0 +1,229 @@
+"""`play`: score a saved policy on fresh episodes, and film it.
+
+Only `_player` knows what kind of policy a result holds. The rest needs a `Player`.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from qpilot._adapters import making, spaces, toy_text, user_code
+from qpilot._adapters.numbered import check_outcome, mask_finder
+from qpilot._adapters.task_env import TaskEnv
+from qpilot._api.tasks import Request, open_source
+from qpilot._errors import InputError
+from qpilot._io.film import Film
+from qpilot._io.saved import load
+from qpilot._progress import progress_bar
+from qpilot._tabular import checks, exact
+from qpilot._tabular.learner import seed_sequence
+from qpilot._tabular.recipe import Recipe
+from qpilot._tabular.result import TrainResult
+from qpilot._tabular.seen import Seen
+from qpilot._tabular.task import Task
+from qpilot._types import Floats, Ints
+
+MAX_EPISODES = 10**7
+FILMED_EPISODES = 3
+USUAL_FPS = 4  # of an environment that states none
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Score:
+    """What a greedy policy earned, undiscounted, and how many steps it took, in each episode."""
+
+    name: str
+    returns: Floats
+    lengths: Ints
+    gif: Path | None = None
+    note: str = ""
+
+    @property
+    def mean_return(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def standard_error(self) -> float:
+        """Of the mean return; NaN for a single episode."""
+        count = len(self.returns)
+        return float(self.returns.std(ddof=1) / count**0.5) if count > 1 else np.nan
+
+    def summary(self) -> dict[str, Any]:
+        names = ("mean_return", "standard_error", "returns", "lengths", "gif")
+        return {"episodes": len(self.returns)} | {name: getattr(self, name) for name in names}
+
+    def __str__(self) -> str:
+        count = len(self.returns)
+        least, most = self.returns.min(), self.returns.max()
+        spread = f" ± {self.standard_error:.2g} (standard error), from {least:.4g} to {most:.4g}"
+        lines = [
+            f"{self.name}: {count:,} episode{'s' * (count > 1)}, acting greedily",
+            f"  mean return  {self.mean_return:.4g}{spread * (count > 1)}",
+            f"  mean length  {self.lengths.mean():.4g} steps",
+        ]
+        return "\n".join(lines + [f"Wrote {self.gif}. {self.note}".rstrip()] * (self.gif is not None))
+
+    __repr__ = __str__
+
+
+class Player(NamedTuple):
+    act: Callable[[Any, Any], Any]  # from an observation and its mask, or None
+    fits: Callable[[gym.Env[Any, Any]], bool]
+    horizon: int = exact.HORIZON  # of an episode that has no time limit
+    recipe: Recipe | None = None
+    task: Task | None = None
+    name: str = ""
+
+
+def play(
+    result: Any,
+    env: Any = None,
+    episodes: int = 100,
+    rng: Any = 0,
+    *,
+    env_options: dict[str, Any] | None = None,
+    time_limit: int | None = None,
+    wrappers: Sequence[str] | None = None,
+    gif: str | PathLike[str] | None = None,
+    progress: bool = True,
+) -> Score:
+    """Score the greedy policy of a result of `learn` or `solve`, of a `QAgent`, or of the file of one.
+
+    env: where to play, as `learn` takes it. Left out, it is made again as it was for learning, which imports
+        the module or file that the result names. `env_options`, `time_limit` and `wrappers` change that.
+    gif: a file in which to film the first episodes.
+    """
+    episodes = checks.whole("episodes", episodes, 1, MAX_EPISODES)
+    seed = int(seed_sequence(rng).generate_state(1)[0])
+    is_file = isinstance(result, str | PathLike)
+    player = _player(load(result) if is_file else result)
+    if env is None:
+        request = _own_request(
+            player, Path(result).parent if is_file else Path(), env_options, time_limit, wrappers
+        )
+    else:
+        request = Request(env, env_options, time_limit, wrappers)
+        if request.is_named and player.recipe and player.name in (env, user_code.split(env)[1]):
+            request = request.filled_from(player.recipe)
+
+    def score(render_modes: Sequence[str]) -> Score:
+        with _opened(request, render_modes) as world:
+            if not player.fits(world):
+                raise InputError(
+                    "The policy was learned with other observations or actions than this environment's: "
+                    f"{world.observation_space!s:.200} and {world.action_space!s:.200}."
+                )
+            film = Film(world.metadata.get("render_fps") or USUAL_FPS) if gif else None
+            with progress_bar(episodes, "episodes", progress) as bar:
+                played = []
+                for number in range(episodes):
+                    camera = film if number < FILMED_EPISODES else None
+                    played.append(_episode(player, world, None if number else seed, number + 1, camera))
+                    bar.update()
+        if gif and film:
+            film.save(gif)
+        returns, lengths = map(np.array, zip(*played, strict=True))
+        name = (
+            world.unwrapped.spec.id if world.unwrapped.spec else player.name or type(world.unwrapped).__name__
+        )
+        return Score(name, returns, lengths, Path(gif) if gif else None)
+
+    try:
+        return score(("rgb_array", "ansi") if gif else ())
+    except gym.error.DependencyNotInstalled as error:
+        if not (gif and request.is_named):
+            raise InputError(str(error)) from error
+        return replace(score(("ansi",)), note=f"It shows text, since {error}")
+
+
+def _player(result: Any) -> Player:
+    if not hasattr(result, "table_policy"):
+        raise InputError(
+            f"play needs a result of `qpilot train`, or a QAgent; not a {type(result).__name__}."
+        )
+    policy = result.table_policy
+    observations = policy.observations.space if isinstance(policy.observations, Seen) else policy.observations
+
+    def fits(env: gym.Env[Any, Any]) -> bool:
+        return spaces.fits(observations, env.observation_space) and spaces.fits(
+            policy.actions, env.action_space
+        )
+
+    if not isinstance(result, TrainResult):
+        return Player(policy.act, fits)
+    return Player(policy.act, fits, result.learners[0].horizon, result.recipe, result.task, result.name)
+
+
+def _own_request(
+    player: Player, folder: Path, options: dict[str, Any] | None, time_limit: int | None, wrappers: Any
+) -> Request:
+    """The task that was learned, with the user's changes. Its files may lie beside the result, in `folder`."""
+    recipe = player.recipe or Recipe(player.name if player.task and player.name in gym.registry else None)
+    recipe = replace(
+        recipe,
+        env=recipe.env and _located(recipe.env, folder),
+        wrappers=tuple(_located(wrapper, folder) for wrapper in recipe.wrappers),
+    )
+    can_be_made = recipe.env and set(recipe.other_options) <= set(options or ())
+    if player.task and not (options or wrappers or (can_be_made and _publishes(recipe, player.task))):
+        return Request(TaskEnv(player.task), None, time_limit or exact.horizon(player.task))
+    if not can_be_made:
+        raise InputError(
+            "The result does not say all of how its environment was made. Name that with --env, and its "
+            "options with --env-options and --wrappers; in Python, pass it as `env`."
+        )
+    return Request(recipe.env, options, time_limit, wrappers).filled_from(recipe)
+
+
+def _located(spelled: str, folder: Path) -> str:
+    where, member = user_code.split(spelled)
+    if where and not user_code.find_file(where, Path()):
+        for name in (where, Path(where).name):
+            if path := user_code.find_file(name, folder):
+                return f"{path}:{member}"
+    return spelled
+
+
+def _publishes(recipe: Recipe, task: Task) -> bool:
+    """Whether the recipe gives this very task again, as one that draws a random map does not."""
+    with open_source(Request(recipe.env).filled_from(recipe)) as source:
+        return source.task is not None and source.task.equals(task)
+
+
+@contextmanager
+def _opened(request: Request, render_modes: Sequence[str]) -> Iterator[gym.Env[Any, Any]]:
+    env, limit = request.env, request.limit
+    if not request.is_environment:
+        with open_source(request) as source:
+            assert source.task
+            env, limit = TaskEnv(source.task), exact.horizon(source.task)
+    with making.opened(env, request.options or {}, limit, request.wrappers or (), render_modes) as (world, _):
+        yield world
+
+
+def _episode(
+    player: Player, env: gym.Env[Any, Any], seed: int | None, number: int, film: Film | None
+) -> tuple[float, int]:
+    """One episode's return and length."""
+    find_mask, horizon = mask_finder(env), toy_text.time_limit(env) or player.horizon
+    check_outcome(start := env.reset(seed=seed), 2)
+    (observation, info), earned, steps, ended = start, 0.0, 0, False
+    while True:
+        action = None if ended else player.act(observation, find_mask(observation, info))
+        if film is not None and not film.is_full:
+            view = env.render() if env.render_mode in ("rgb_array", "ansi") else None
+            described = f"observation  {observation!s:.1000}\n" + f"action       {action}" * (not ended)
+            caption = f"episode {number}   step {steps}   return {earned:.4g}"
+            film.add(described if view is None else view, caption, ended)
+        if ended:
+            return earned, steps
+        check_outcome(outcome := env.step(action), 5)
+        observation, reward, terminated, truncated, info = outcome
+        earned, steps = earned + checks.number("A reward", float(reward)), steps + 1
+        ended = terminated or truncated or steps == horizon

@@ -101,3 +101,16 @@ def test_noise_before_the_header_hides_neither_name_nor_unit(tmp_path, noise):
         b"\r\n" + noise + "\r\n".join([*printed("cells"), ""]).encode()
     )
     assert_array_equal(read_log(path, ["x"], "millis").times, TRUTH[:, 0] / 1000)
+
+
+@pytest.mark.parametrize(
+    ("title", "form"),
+    [
+        ([], "Time: {:.0f} ms, x: {} °C, u: {}%"),
+        ([], "Time={:.0f}ms x={} u={}"),
+        (["Time,x,u", "ms,m,V"], "{:.0f},{},{}"),
+    ],
+)
+def test_a_printed_unit_counts(read, title, form):
+    log = read([*title, *(form.format(*row) for row in TRUTH)], time="Time", stamped=True)
+    assert_array_equal(np.column_stack([log.times, log.values]), TRUTH / [1000, 1, 1])

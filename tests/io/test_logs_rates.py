@@ -119,3 +119,11 @@ def test_a_time_column_for_each(read, start):
 def test_a_doubtful_long_log_is_refused(read, frame, message):
     with pytest.raises(InputError, match=message):
         read(frame)
+
+
+@pytest.mark.parametrize("style", [{}, {"sep": ";", "decimal": ","}, {"quoting": 1}])
+def test_long_form_is_the_same_in_blocks(read, monkeypatch, style):
+    monkeypatch.setattr("qpilot._io.logs.lines.BLOCK", 2**12)
+    assert_array_equal(table(read(BY_TIME.assign(quality="Good"), **style)), WIDE)
+    dotted = BY_TIME.replace("pos", "axis.pos")
+    assert_array_equal(table(read(dotted, columns=["axis.pos", "vel", "u"], **style)), WIDE)

@@ -86,13 +86,23 @@ def _read_long(columns: Sequence[Column], request: Request, missing: MissingColu
     if request.time and position_of(request.time, names) in typed:
         request = replace(request, time_unit="s")
 
-    def rows(start: int, count: int) -> list[Row]:
-        cells = zip(*(_cells(vector[start : start + count]) for vector in vectors), strict=True)
-        return [Row(line, list(row)) for line, row in enumerate(cells, start + 1)]
+    def cells(at: int, start: int, count: int = BLOCK_ROWS) -> list[str]:
+        return _cells(vectors[at][start : start + count])
+
+    def rows(start: int, count: int = BLOCK_ROWS) -> list[Row]:
+        spelled = zip(*(cells(at, start, count) for at in range(len(names))), strict=True)
+        return [Row(line, list(row)) for line, row in enumerate(spelled, start + 1)]
 
     table = long_table([Row(0, names), *rows(0, HEAD_ROWS)], request, missing)
-    for start in range(0, len(vectors[0]), BLOCK_ROWS):
-        table.add_rows(rows(start, BLOCK_ROWS), last=False)
+    values = vectors[table.columns[0]]
+    for start in range(0, len(values), BLOCK_ROWS):
+        if values.dtype.kind in "biuf":
+            block = values[start : start + BLOCK_ROWS, None].astype(float)
+            times = [] if table.time_position is None else cells(table.time_position, start)
+            texts = [cells(at, start) for at in table.text_positions]
+            table.add_numbers(block, times, range(start + 1, start + 1 + len(block)), *texts)
+        else:
+            table.add_rows(rows(start), last=False)
     return table.finish()
 
 

@@ -18,6 +18,7 @@ from qpilot._io.logs.layout import HEAD_ROWS, Layout, Row, fit, is_text, is_valu
 from qpilot._io.logs.lines import SEPARATORS, Block, is_cut
 from qpilot._io.logs.log import Log, Request, after_noise, counted, matches
 from qpilot._io.logs.table import Events, Table
+from qpilot._io.logs.units import is_unit, without_unit
 
 STAMP_NAMES = ("timestamp", "time")  # of the host's clock, unless the board prints a column of that name
 SAMPLE = 30  # lines that show the form; the last of the head, since noise comes first
@@ -28,9 +29,11 @@ _NO_SAMPLE = "Skipped {} of messages or noise"
 _STAMP = re.compile(r"(\d\d:\d\d:\d\d[.:]\d{3}) ->")
 _BOOT = re.compile("⸮|^\ufffd*[\0-\x08\x0e-\x19\x7f]|^rst:0x")  # the last is among an ESP32's first words
 _PAIR = re.compile(
-    r"[\s,;|]*(?:([^\W\d][^:=,;|\t]{0,80}?) ?[:=][ \t]*)?"
-    r"(-?\d+(?:\.\d+)?(?:e[-+]?\d+)?|nan|-?inf|ovf)(?![^\s,;|])",
-    re.IGNORECASE,
+    r"""[\s,;|]* (?: ([^\W\d][^:=,;|\t]{0,80}) [:=] [ \t]* )?  # the label
+    (-?\d+(?:\.\d+)?(?:e[-+]?\d+)? | nan | -?inf | ovf)
+    (?(1) (?:\ ?( [mnuµ]?s(?=\s) | [^\s\d,;|:=.]{1,8}(?=\ *(?:[,;|\t]|$)) ))? )  # a unit, which joins the label
+    (?![^\s,;|])""",
+    re.IGNORECASE | re.VERBOSE,
 )
 
 
@@ -107,12 +110,16 @@ def _header(lines: list[_Line], separator: str, width: int, request: Request) ->
         return 0, [f"column {number}" for number in range(1, width + 1)]
     at = max(titles, key=lambda at: request.names_in(rows[at]))
     is_sure = request.names_in(rows[at]) > 0  # otherwise it may be a message among the samples
-    return at + 1 if is_sure else 0, [name.removesuffix(":") for name in rows[at]]
+    names = [name.removesuffix(":") for name in rows[at]]
+    if at + 1 in titles and any(map(is_unit, rows[at + 1])):
+        names = [f"{name} ({unit.strip('()[]')})" for name, unit in zip(names, rows[at + 1], strict=True)]
+    return at + 1 if is_sure else 0, names
 
 
 def _read_pairs(lines: list[_Line], request: Request, events: Events) -> list[Log]:
     """Lines of `name:value`."""
-    kinds = _kinds(Counter(tuple(_named(line.text)) for line in lines))
+    parsed = [_named(line.text) for line in lines]
+    kinds = _kinds(Counter(map(tuple, parsed)))
     labels = list(dict.fromkeys(label for kind in kinds for label in kind))
     names, positions = _with_stamp(labels, lines, request)
     wanted = {names[at] for at in positions[: len(request.columns)]}
@@ -125,13 +132,12 @@ def _read_pairs(lines: list[_Line], request: Request, events: Events) -> list[Lo
         )
     table: list[Row] = []
     garbled = []
-    for line in lines:
-        values = _named(line.text)
+    for line, values in zip(lines, parsed, strict=True):
         if tuple(values) in useful:
             table.append(Row(line.number, [*(values.get(label, "") for label in labels), line.stamp]))
         elif tuple(values) in kinds:
             continue
-        elif table and (samples := max(line.text.count(f"{name}:") for name in wanted)):
+        elif table and (samples := max(line.text.count(f"{without_unit(name).strip()}:") for name in wanted)):
             garbled.append(line)
             table += [Row(line.number, [])] * samples
         else:
@@ -165,9 +171,10 @@ def _pairs(text: str) -> list[tuple[str, str]]:
     """The labels and values that make up the whole line, or else none."""
     pairs, end = [], 0
     while pair := _PAIR.match(text, end):
-        pairs.append(((pair[1] or "").strip(), pair[2]))
+        label, value, unit = pair.groups("")
+        pairs.append((f"{label.strip()} ({unit})" if unit else label.strip(), value))
         end = pair.end()
-    return [] if any(map(str.isdigit, text[end:])) else pairs
+    return [] if text[end:].strip(" \t,;|") else pairs
 
 
 def _with_stamp(names: list[str], lines: list[_Line], request: Request) -> tuple[list[str], list[int]]:

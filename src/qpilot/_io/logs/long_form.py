@@ -2,13 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from qpilot._errors import InputError
 from qpilot._io.logs.layout import Layout, Row, find_layout, is_text, is_value
 from qpilot._io.logs.log import Log, MissingColumn, Request, is_position, listed, matches
 from qpilot._io.logs.table import Events, Table
+from qpilot._types import Floats
 
 _TAG = re.compile(r"(tag|signal|variable|channel|sensor|topic|field|key|metric|entity)[ _]?(name|id)?|name")
 _VALUE = re.compile(r"value|val|reading|state")
@@ -59,28 +60,49 @@ class LongTable:
     """Hands each row to a table of its own for that tag."""
 
     def __init__(self, layout: Layout, tag: int, value: int, labels: list[int], request: Request) -> None:
-        self.layout, self.events = layout, Events()
-        self._tag, self._value, self._request = tag, value, request
-        self._labels = labels  # the other columns of text, which may tell apart signals with one tag
+        self.layout = replace(layout, positions=[value, *layout.positions], may_end_in_total=False)
+        self.events = Events()
+        self.mark: str | None = None  # the decimal mark, which all tags share
+        self.columns = [value]
+        self.time_position = layout.positions[0] if layout.positions else None
+        self.text_positions = [tag, *labels]  # the other texts may tell apart signals that have one tag
+        self._request = request
         self._tables: dict[str, Table | None] = {}  # None for a tag that is not asked for
-        self._mark: str | None = None
 
     def add_rows(self, rows: Sequence[Row], last: bool) -> None:
+        """Take any rows."""
+        first, tag = self.layout.first_line, self.text_positions[0]
+        rows = [row for row in rows if row.line >= first and len(row.cells) > tag]
+        texts = [["".join(row.cells[at : at + 1]) for row in rows] for at in self.text_positions]
+        for table, own in self._shares(texts):
+            table.add_rows([rows[index] for index in own], last)
+
+    def add_numbers(
+        self, values: Floats, times: Sequence[str], lines: Sequence[int], *texts: Sequence[str]
+    ) -> None:
+        """Take rows whose values are already read, with the cells at `text_positions`."""
+        for table, own in self._shares(texts):
+            table.add_numbers(
+                values[own], [times[at] for at in own] if times else [], [lines[at] for at in own]
+            )
+
+    def _shares(self, texts: Sequence[Sequence[str]]) -> Iterator[tuple[Table, list[int]]]:
+        """The table of each asked tag, and which of the rows are its own."""
         by_tag = defaultdict(list)
-        for row in rows:
-            if row.line >= self.layout.first_line and len(row.cells) > self._tag:
-                by_tag[row.cells[self._tag].strip()].append(row)
+        for index, tag in enumerate(texts[0]):
+            by_tag[tag.strip()].append(index)
         for tag, own in by_tag.items():
             if tag not in self._tables:
                 self._tables[tag] = self._table(tag) if self._request.names_in([tag]) else None
             if table := self._tables[tag]:
-                self._check_one_signal(tag, own)
-                table.mark = table.mark or self._mark
-                table.add_rows(own, last)
-                self._mark = table.mark
+                for position, labels in zip(self.text_positions[1:], texts[1:], strict=True):
+                    _check_one_signal(tag, self.layout.names[position], [labels[index] for index in own])
+                table.mark = self.mark
+                yield table, own
+                self.mark = table.mark
 
     def finish(self, notes: Sequence[str] = ()) -> list[Log]:
-        tags, heading = [*filter(None, self._tables)], self.layout.names[self._tag]
+        tags, heading = [*filter(None, self._tables)], self.layout.names[self.text_positions[0]]
         try:
             found = replace(self._request, time=None).positions(tags)
         except MissingColumn:
@@ -93,18 +115,15 @@ class LongTable:
         return [log for at in found if (table := self._tables[tags[at]]) for log in table.finish(notes)]
 
     def _table(self, tag: str) -> Table:
-        names = [tag if at == self._value else name for at, name in enumerate(self.layout.names)]
-        positions = [self._value, *self.layout.positions]
-        layout = replace(self.layout, names=names, positions=positions, may_end_in_total=False)
-        return Table(layout, replace(self._request, columns=(tag,)))
+        names = [tag if at in self.columns else name for at, name in enumerate(self.layout.names)]
+        return Table(replace(self.layout, names=names), replace(self._request, columns=(tag,)))
 
-    def _check_one_signal(self, tag: str, rows: Sequence[Row]) -> None:
-        """A few labels that take turns under one tag are several devices, whose values must not be mixed."""
-        for at in self._labels:
-            labels = [row.cells[at] for row in rows if len(row.cells) > at]
-            turns = sum(map(str.__ne__, labels, labels[1:]))
-            if turns > len(labels) / 2 and len(set(labels)) <= len(labels) / 4:
-                raise InputError(
-                    f"{tag!r} is logged for each of {listed(sorted(set(labels)), 5)} in column "
-                    f"{self.layout.names[at]!r}. Keep the rows of one, or give each its own name."
-                )
+
+def _check_one_signal(tag: str, heading: str, labels: Sequence[str]) -> None:
+    """A few labels that take turns under one tag are several devices, whose values must not be mixed."""
+    turns = sum(map(str.__ne__, labels, labels[1:]))
+    if turns > len(labels) / 2 and len(set(labels)) <= len(labels) / 4:
+        raise InputError(
+            f"{tag!r} is logged for each of {listed(sorted(set(labels)), 5)} in column {heading!r}. "
+            "Keep the rows of one, or give each its own name."
+        )

@@ -36,6 +36,8 @@ class Events:
 class Table:
     """The asked columns, as far as they are read."""
 
+    text_positions: Sequence[int] = ()  # it needs no cells as text but the times
+
     def __init__(self, layout: Layout, request: Request) -> None:
         self.layout = layout
         self.mark: str | None = None  # the decimal mark, once a number has shown it

@@ -30,7 +30,7 @@ def read_text(path: Path, request: Request) -> list[Log]:
         table = open_table(heads[separator], request)
         for block in chain([first], blocks):
             is_inner = block is not first and not block.last
-            if not (is_inner and isinstance(table, Table) and _add_regular(table, block, separator)):
+            if not (is_inner and _add_regular(table, block, separator)):
                 _add_irregular(table, block, separator)
     return table.finish()
 
@@ -45,7 +45,7 @@ def _check_length(path: Path) -> None:
                 check_rows(lines - HEAD_ROWS)
 
 
-def _add_regular(table: Table, block: Block, separator: str) -> bool:
+def _add_regular(table: Table | LongTable, block: Block, separator: str) -> bool:
     """Add the block if each line is a full row of plain numbers in the asked columns."""
     text, layout = block.text, table.layout
     if any(sign in text for sign in ("#", "%", "\n\n")) or text.count('"') % 2:
@@ -54,9 +54,11 @@ def _add_regular(table: Table, block: Block, separator: str) -> bool:
         return False  # it could be a decimal mark that is not yet known, or not the file's
     if table.mark == "," != separator:
         block = block._replace(text=text.replace(",", "."))
-    kinds = dict.fromkeys(table.columns, "f8") | {table.time_position: "O"}
+    kinds = dict.fromkeys(table.columns, "f8") | dict.fromkeys(
+        [table.time_position, *table.text_positions], "O"
+    )
     fields = [(str(position), kinds.get(position, "U1")) for position in range(layout.width)]
-    if max(layout.positions) >= layout.width or not text.strip():
+    if max((*layout.positions, *table.text_positions)) >= layout.width or not text.strip():
         return False
     try:
         delimiter = separator.strip(" ") or None
@@ -67,10 +69,13 @@ def _add_regular(table: Table, block: Block, separator: str) -> bool:
     if len(rows) != len(lines) or any(np.strings.strip(rows[name]).any() for name in unnamed):
         return False
     times = [] if table.time_position is None else rows[str(table.time_position)].tolist()
+    texts = [rows[str(position)].tolist() for position in table.text_positions]
+    if table.mark == "," != separator:
+        texts = [[cell.replace(".", ",") for cell in cells] for cells in texts]
     if table.mark == ",":
         times = [cell.replace(".", ",") for cell in times]
     values = np.column_stack([rows[str(position)] for position in table.columns])
-    table.add_numbers(values, times, range(block.line, block.line + len(rows)))
+    table.add_numbers(values, times, range(block.line, block.line + len(rows)), *texts)
     return True
 
 

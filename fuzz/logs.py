@@ -75,6 +75,18 @@ def styled(rng: random.Random) -> tuple[bytes, np.ndarray]:
     return page.encode(rng.choice(["utf-8", "utf-8-sig"])), np.array(truth)
 
 
+def other_texts() -> list[bytes]:
+    """A Serial Monitor's capture, a Plotter's, a log in long form, and columns at two rates."""
+    forms = {
+        "\0⸮\n14:00:00.000 -> t,x,u\n": "14:00:{k:02}.000 -> {k},{x},{u}\n",
+        "": "t:{k},x:{x},u:{u}\n",
+        "t,tag,value\n": "{k},x,{x}\n{k}.01,u,{u}\n",
+        "t,x,u\n": "{k},{x},\n{k}.5,,{u}\n",
+    }
+    rows = [{"k": k, "x": k / 4, "u": k % 3} for k in range(60)]
+    return [(head + "".join(form.format(**row) for row in rows)).encode() for head, form in forms.items()]
+
+
 def binary_files() -> dict[str, bytes]:
     table = {name: np.arange(20.0) + offset for offset, name in enumerate(NAMES)}
     files = {suffix: io.BytesIO() for suffix in (".npz", ".mat", ".parquet", ".xlsx")}
@@ -105,10 +117,15 @@ def check(seed: int, folder: Path, binaries: dict[str, bytes]) -> None:
     log = qpilot.read_log(path, ["X", "speed", "u"], "t")
     np.testing.assert_array_equal(np.column_stack([log.times, log.values]), truth)
 
-    for suffix, original in [*[(".csv", content)] * 3, rng.choice(list(binaries.items()))]:
+    for suffix, original in [
+        *[(".csv", content)] * 3,
+        (".txt", rng.choice(other_texts())),
+        rng.choice(list(binaries.items())),
+    ]:
         (path := folder / f"damaged{suffix}").write_bytes(damaged(original, rng))
+        columns, inputs = rng.choice([(["x", "u"], ["u"]), (["2"], [])])
         try:
-            log = qpilot.read_log(path, rng.choice([["x", "u"], ["2"]]), rng.choice(["t", "1", None]))
+            log = qpilot.read_log(path, columns, rng.choice(["t", "1", None]), inputs=inputs)
         except qpilot.InputError:
             continue
         assert log.times is None or len(log.times) == len(log.values)

@@ -14,7 +14,7 @@ from PIL import Image, ImageDraw, ImageFont
 from qpilot._io.atomic import atomic_write
 
 MAX_FRAMES = 500
-MIN_SIDE, MAX_SIDE = 240, 600  # pixels, of a picture's longer side
+MIN_SIDE, MAX_SIDE = 400, 600  # pixels, of a picture's longer side
 MAX_FPS = 50  # browsers slow any faster GIF down
 END_SECONDS = 1.0  # for which an episode's last frame stays
 FONT_SIZE, LINE_HEIGHT, MARGIN = 14, 18, 8

@@ -1,8 +1,9 @@
-"""`qpilot export`: a saved result as C99, .mat and JSON."""
+"""`qpilot export`: a saved controller or policy as C99, and as data."""
 
-from dataclasses import MISSING, dataclass
+from dataclasses import MISSING, dataclass, replace
+from importlib import import_module
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from qpilot._errors import InputError, NotLearned
 from qpilot._jobs.options import Done, Range, argument, option
@@ -10,7 +11,7 @@ from qpilot._jobs.options import Done, Range, argument, option
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    result: Path = argument("a result that `qpilot lqr` or `qpilot online` saved with --out", "RESULT")
+    result: Path = argument("a controller or a policy that a command saved with --out", "RESULT")
     c: Path = option("write the files into this folder", MISSING, metavar="DIR")
     limits: tuple[Range, ...] | None = option(
         "each input's limits, or one pair for all (default: its range in the log)", metavar="LOW:HIGH,..."
@@ -19,26 +20,27 @@ class Options:
         "what to hold at start-up (default: the operating point)", metavar="V,..."
     )
     precision: Literal["double", "float"] = option("the C type of every number", "double")
-    name: str = option("of the files, and the prefix of their C names", "controller", metavar="NAME")
+    name: str = option(
+        "of the files, and the prefix of their C names (default: controller, or policy)", metavar="NAME"
+    )
 
 
 def run(options: Options) -> Done:
     from qpilot._io.atomic import atomic_write
     from qpilot._io.saved import load
-    from qpilot._jobs import export_controller
 
     result = load(options.result)
-    if cause := getattr(result, "cause", None):
+    is_controller = hasattr(result, "controller")
+    was_only_stopped = getattr(result, "interrupted", False) and not is_controller  # a table is safe to try
+    if (cause := getattr(result, "cause", None)) and not was_only_stopped:
         raise NotLearned(f"{options.result} is doubtful, so nothing was exported. {cause}")
-    if not hasattr(result, "controller"):
-        raise InputError(
-            f"{options.result} holds no controller. Give a result of `qpilot lqr` or `qpilot online`."
-        )
-    files, done = export_controller.export(options, result)
+    kind = "controller" if is_controller else "policy"
+    options = replace(options, name=kind if options.name is None else options.name)
+    files, done = import_module(f"qpilot._jobs.export_{kind}").export(options, result)
 
     if options.result.resolve() in {(options.c / name).resolve() for name in files}:
         raise InputError(f"{options.result} would be overwritten. Give another folder, or another --name.")
     for name, content in files.items():
         with atomic_write(options.c / name) as file:
             file.write(content)
-    return done
+    return cast(Done, done)

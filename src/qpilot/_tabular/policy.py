@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 from qpilot._tabular.coding import Coding, Integers, Product, numbered, state_of
 from qpilot._tabular.masks import checked_mask, joint_mask
 from qpilot._tabular.seen import Seen
-from qpilot._types import Floats, Ints
+from qpilot._types import Bools, Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +26,13 @@ class TablePolicy:
         return TablePolicy(numbered(Q.shape[0]), numbered(Q.shape[1]), Q, greedy, visits)
 
     def act(self, observation: Any, mask: ArrayLike | None = None) -> Any:
+        """The greedy action, in the environment's own terms."""
+        allowed = None if mask is None else checked_mask(joint_mask(mask, self.actions), self.actions.size)
+        return self.actions.value(self.choose(observation, allowed))
+
+    def choose(self, observation: Any, allowed: Bools | None) -> int:
+        """The greedy action, as a column of Q."""
         state = state_of(self.observations.index, observation)
-        if mask is None:
-            return self.actions.value(int(self.greedy[state]))
-        allowed = checked_mask(joint_mask(mask, self.actions), self.actions.size)
-        return self.actions.value(int(np.where(allowed, self.Q[state], -np.inf).argmax()))
+        return int(
+            self.greedy[state] if allowed is None else np.where(allowed, self.Q[state], -np.inf).argmax()
+        )

@@ -1,0 +1,98 @@
+"""Numbers and the user's text as C source, and the self-test that every exported policy shares."""
+
+import re
+from collections.abc import Mapping
+from importlib.resources import files
+from string import Template
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qpilot._errors import InputError
+
+Precision = Literal["double", "float"]
+
+REALS: dict[str, Any] = {"double": np.float64, "float": np.float32}
+LINE_WIDTH = 110
+MAX_TEST_NUMBERS = 2_000_000  # in a self-test, which then takes a compiler a few seconds
+
+
+class Exported(NamedTuple):
+    files: dict[str, bytes]
+    states: int
+    tested: int  # how many of them the self-test tries
+
+
+class Cases(NamedTuple):
+    """What Python does with each observation. The first few have a mask."""
+
+    observations: Any
+    actions: Any
+    masks: Any = ()
+    tolerance: float = 0.0
+
+
+def c_files(kind: str, name: str, precision: Precision, cases: Cases, **words: object) -> dict[str, bytes]:
+    """The header, the source and the self-test, from the templates of this `kind`."""
+    if not re.fullmatch(r"[A-Za-z]\w{0,40}", name, re.ASCII):
+        raise InputError(f"--name {name!r} must be a C name: a letter, then up to 40 letters, digits or _.")
+    tables = [
+        reals("observations", cases.observations, precision),
+        reals("expected", cases.actions, "double"),
+    ]
+    words |= {
+        "name": name,
+        "NAME": name.upper(),
+        "real": precision,
+        "cases": len(cases.observations),
+        "masked": len(cases.masks),
+        "tolerance": repr(cases.tolerance),
+        "test_constants": "\n".join(tables + [integers("masks", cases.masks)] * bool(len(cases.masks))),
+    }
+    templates = {".h": f"{kind}.h.in", ".c": f"{kind}.c.in", "_test.c": "policy_test.c.in"}
+    return {name + end: _filled(template, words) for end, template in templates.items()}
+
+
+def spread(count: int, numbers_each: int) -> Any:
+    """All of so many states or, where the self-test would be too large, an even sample."""
+    return np.linspace(0, count - 1, min(count, max(1, MAX_TEST_NUMBERS // numbers_each))).round().astype(int)
+
+
+def integers(name: str, values: ArrayLike) -> str:
+    """An array of the smallest type that holds these."""
+    numbers = np.ravel(values).astype(np.int64)
+    low, high = int(numbers.min(initial=0)), int(numbers.max(initial=0))
+    signed = low < 0
+    bits = next(bits for bits in (8, 16, 32, 64) if -(2 ** (bits - 1)) <= low and high < 2 ** (bits - signed))
+    return _array(f"{'u' * (not signed)}int_least{bits}_t", name, list(map(str, numbers.tolist())))
+
+
+def reals(name: str, values: ArrayLike, precision: Precision) -> str:
+    """An array in the shortest text that reads back exactly."""
+    distinct, places = np.unique(np.ravel(values).astype(REALS[precision]), return_inverse=True)
+    literals = np.array([str(value) + "f" * (precision == "float") for value in distinct], object)
+    return _array(precision, name, literals[places].tolist())
+
+
+def strings(name: str, texts: list[str]) -> str:
+    """An array of strings, in which every byte that could mean something to C is escaped."""
+    data = (text.encode(errors="replace") for text in texts)
+    escaped = (re.sub(rb"[^\w .,:;()+-]", lambda byte: b"\\%03o" % ord(byte[0]), one) for one in data)
+    return _array("char *const", name, [f'"{one.decode()}"' for one in escaped])
+
+
+def comment(text: str) -> str:
+    """Text that cannot end the comment in which it stands."""
+    return re.sub(r"[^\w .,:()\[\]+-]", "_", text[:200], flags=re.ASCII)
+
+
+def _array(kind: str, name: str, items: list[str]) -> str:
+    items = items or ["0"]  # C has no empty arrays
+    each = max(1, LINE_WIDTH // (max(map(len, items)) + 2))
+    body = ",\n    ".join(", ".join(items[first : first + each]) for first in range(0, len(items), each))
+    return f"static const {kind} {name}[{len(items)}] = {{\n    {body}\n}};"
+
+
+def _filled(template: str, words: Mapping[str, object]) -> bytes:
+    return Template((files(__package__) / template).read_text("utf-8")).substitute(words).encode()

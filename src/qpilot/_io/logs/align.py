@@ -20,6 +20,7 @@ class _Signal(NamedTuple):
     name: str
     t: Floats
     values: Floats
+    is_input: bool
 
 
 def realigned(log: Log, is_input: Sequence[bool]) -> Log:
@@ -34,7 +35,7 @@ def realigned(log: Log, is_input: Sequence[bool]) -> Log:
         return joined([log], is_input) if any(is_input) or take_turns else log
     values, rows, notes = log.values.copy(), np.arange(len(known), dtype=float), log.notes
     for at in np.flatnonzero(sparse & np.array(is_input)):
-        values[:, at] = _held(_signal(log.names[at], rows, values[:, at]), rows, 1)
+        values[:, at] = _held(_signal(log.names[at], rows, values[:, at], True), rows, 1)
         notes += (f"{log.names[at]!r} is held between its samples.",)
     return replace(log, values=values, notes=notes)
 
@@ -47,36 +48,24 @@ def joined(logs: Sequence[Log], is_input: Sequence[bool]) -> Log:
         check_lengths(names, [len(log.values) for log in logs])
         return Log(names, np.hstack([log.values for log in logs]), None, tuple(notes))
     origin = min(log.origin for log in logs)
-    signals = [
-        _signal(name, np.add(np.asarray(log.times), float(log.origin - origin)), column)
-        for log in logs
-        for name, column in zip(log.names, log.values.T, strict=True)
-    ]
-    measured = [signal for signal, held in zip(signals, is_input, strict=True) if not held] or signals
+    times = [np.asarray(log.times) + float(log.origin - origin) for log in logs for _ in log.names]
+    columns = [column for log in logs for column in log.values.T]
+    signals = list(map(_signal, names, times, columns, is_input))
+    measured = [signal for signal in signals if not signal.is_input] or signals
     fastest = max(measured, key=lambda signal: len(signal.t))
     _check_overlap(signals, fastest)
-    period = float(np.median(np.diff(rows := fastest.t)))
+    rows, period = fastest.t, float(np.median(np.diff(fastest.t)))
     for signal in measured:
-        rows = np.union1d(
-            rows, signal.t[np.abs(rows[_nearest(rows, signal.t)] - signal.t) > OWN_ROW * period]
-        )
-    columns = [
-        (_held if held else _sampled)(signal, rows, period)
-        for signal, held in zip(signals, is_input, strict=True)
-    ]
-    if others := [
-        (signal, held)
-        for signal, held in zip(signals, is_input, strict=True)
-        if len(signal.t) != len(rows) or (signal.t != rows).any()
-    ]:
-        told = (
-            f"{signal.name!r} has {len(signal.t):,}{' and is held between them' * held}"
-            for signal, held in others
-        )
-        notes.append(
-            f"The rows are at the times of {fastest.name!r}, with {len(fastest.t):,} samples; {', '.join(told)}."
-        )
+        distances = np.abs(rows[_nearest(rows, signal.t)] - signal.t)
+        rows = np.union1d(rows, signal.t[distances > OWN_ROW * period])
+    columns = [(_held if signal.is_input else _sampled)(signal, rows, period) for signal in signals]
+    notes += [_described(signal, fastest) for signal in signals if not np.array_equal(signal.t, fastest.t)]
     return Log(names, np.column_stack(columns), rows, tuple(notes), origin)
+
+
+def _described(signal: _Signal, fastest: _Signal) -> str:
+    how = "is held over" if signal.is_input else "goes to the nearest of"
+    return f"{signal.name!r} has {len(signal.t):,} samples, and {how} the {len(fastest.t):,} times of {fastest.name!r}."
 
 
 def check_lengths(names: Sequence[str], lengths: Sequence[int]) -> None:
@@ -85,15 +74,15 @@ def check_lengths(names: Sequence[str], lengths: Sequence[int]) -> None:
         raise InputError(f"The columns differ in length: {told}. Give --time a time column for each.")
 
 
-def _signal(name: str, t: Floats, values: Floats) -> _Signal:
+def _signal(name: str, t: Floats, values: Floats, is_input: bool) -> _Signal:
     """The known samples in order of time. Of those that share a time, the last counts."""
     known = np.isfinite(t) & ~np.isnan(values)
     t, values = t[known], values[known]
     if (np.diff(t) <= 0).all() and len(t) > 1 and t[0] > t[-1]:  # the newest first, as databases give them
         t, values = t[::-1], values[::-1]
-    steps = np.diff(t, append=np.inf)
     if not len(t):
         raise InputError(f"No value of {name!r} has a time.")
+    steps = np.diff(t, append=np.inf)
     if (steps < 0).any():
         before, after = t[(steps < 0).argmax() :][:2]
         raise InputError(
@@ -104,7 +93,7 @@ def _signal(name: str, t: Floats, values: Floats) -> _Signal:
             f"{(steps == 0).mean():.0%} of the samples of {name!r} repeat the time before. Either the stamps are too "
             "coarse, and the sample period must take their place, or several signals share that name."
         )
-    return _Signal(name, t[steps > 0], values[steps > 0])
+    return _Signal(name, t[steps > 0], values[steps > 0], is_input)
 
 
 def _check_overlap(signals: Sequence[_Signal], fastest: _Signal) -> None:

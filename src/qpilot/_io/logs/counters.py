@@ -15,9 +15,7 @@ LARGE = 1e8  # times from here on count from the first row, since a float would 
 _LAPS = (2**32, 2**32 / 1e3, 2**32 / 1e6)  # a 32-bit counter, as it is or divided into a larger unit
 _DAYS_AT_2000 = (36526, 730486)  # in a spreadsheet, and in MATLAB
 _ROUND_SECONDS = np.outer([1e-3, 1e-2, 0.1, 1, 10], [1, 2, 2.5, 4, 5]).ravel()
-_ROUND_DAYS = (
-    np.array([2, 3, 4, 5, 6, 10, 12, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720, 1440, 10080]) * 60 / DAY
-)
+_ROUND_MINUTES = np.array([2, 3, 4, 5, 6, 10, 12, 15, 20, 30, 60, 120, 180, 240, 360, 480, 720, 1440, 10080])
 
 
 def in_seconds(counts: Floats, origin: Decimal, name: str, below: str, unit: str | None) -> Times:
@@ -42,10 +40,10 @@ def in_seconds(counts: Floats, origin: Decimal, name: str, below: str, unit: str
     scale = SECONDS[unit]
     with np.errstate(over="ignore"):
         seconds = counts * scale if scale >= 1 else counts / round(1 / scale)  # 3 ms is 0.003 exactly
-    note = f"Times in {name!r} are read as {WORDS[unit]}, {reason}{', and count from the first row' * bool(origin)}."
-    return Times(
-        seconds, origin * Decimal(repr(scale)), note + " Their 32-bit counter rolls over." * bool(lap)
-    )
+    start = ", and count from the first row" if origin else ""
+    rolls = " Their 32-bit counter rolls over." if lap else ""
+    note = f"Times in {name!r} are read as {WORDS[unit]}, {reason}{start}.{rolls}"
+    return Times(seconds, origin * Decimal(repr(scale)), note)
 
 
 def _lap(counts: Floats, origin: float) -> float | None:
@@ -78,7 +76,7 @@ def _could_be_days(counts: Floats) -> bool:
     step = steps[steps < 2.5 * np.median(steps[steps > 0])].mean()  # over the stamps' rounding, but no gap
     if step < 0.9 * _ROUND_SECONDS[0]:
         return True
-    if np.isclose(step, _ROUND_DAYS, rtol=0.02, atol=0).any():  # 0.25 is both 4 Hz and 6 h
+    if np.isclose(step * DAY / 60, _ROUND_MINUTES, rtol=0.02, atol=0).any():  # 0.25 is both 4 Hz and 6 h
         return bool(0 < years < 40 or step < 0.1)
     in_milliseconds = np.allclose(known, known.round(3), rtol=0, atol=1e-8)
     return not (in_milliseconds or np.isclose(step, _ROUND_SECONDS, rtol=0.002, atol=0).any())

@@ -1,8 +1,8 @@
-"""The columns in nested arrays: matrices, structs, and the structures of Simulink and dSPACE."""
+"""The columns in nested arrays and structs, and the choice of the asked ones."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from string import digits
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from qpilot._errors import InputError
 from qpilot._io.limits import Unread
 from qpilot._io.logs.log import MissingColumn, Request, is_position, listed, matches, position_of
+from qpilot._io.logs.recordings import Recorded, field_path, recorded_signals
 
 MAX_COLUMNS = 10_000  # of one matrix
 
@@ -32,14 +33,10 @@ def columns_in(path: str, value: Any) -> Iterator[Column]:
     if isinstance(value, np.ndarray) and value.dtype.names:
         value = {field: value[field] for field in value.dtype.names}
     if isinstance(value, Mapping):
-        labels = _simulink(path, value) or _dspace(path, value)
+        signals = recorded_signals(path, value) if isinstance(value, dict) else {}
         for key, item in value.items():
-            for column in columns_in(f"{path}.{key}".lstrip("."), item):
-                stem = column.path.rstrip("0123456789")
-                label, clock = labels.get(stem, (None, column.clock))
-                yield replace(
-                    column, label=label + column.path[len(stem) :] if label else column.label, clock=clock
-                )
+            for column in columns_in(field_path(path, key), item):
+                yield _labelled(column, path, signals)
     elif isinstance(value, list):
         for number, item in enumerate(value, 1):
             yield from columns_in(f"{path}({number})", item)
@@ -54,57 +51,13 @@ def columns_in(path: str, value: Any) -> Iterator[Column]:
                 yield Column(f"{path or 'column '}{number}", vector)
 
 
-Labels = dict[str, tuple[str | None, str | None]]  # for a vector's path, its label and its clock's path
-
-
-def _simulink(path: str, struct: Mapping[str, Any]) -> Labels:
-    """Structure With Time: `time`, and `signals` with `values`, a `label` and perhaps a `blockName`."""
-    labels: Labels = {}
-    for place, signal in _members(path, struct, "signals", "values"):
-        label, block = _text(signal, "label").strip("<>"), _text(signal, "blockName").rpartition("/")[2]
-        name = block if label in ("", "CSTATE", "DSTATE") else label
-        labels[f"{place}.values"] = f"{path}.{name}" if name else None, f"{path}.time"
-    return labels
-
-
-def _dspace(path: str, struct: Mapping[str, Any]) -> Labels:
-    """ControlDesk: an `X` for each raster and a `Y` for each signal, all with their `Data`."""
-    rasters = _members(path, struct, "X", "Data")
-    labels: Labels = {f"{place}.Data": (f"{path}.time", None) for place, _ in rasters}
-    for place, signal in _members(path, struct, "Y", "Data") if rasters else []:
-        own = [
-            at
-            for number, (at, raster) in enumerate(rasters, 1)
-            if (
-                number == signal["XIndex"]
-                if np.isscalar(signal.get("XIndex"))
-                else _text(raster, "Raster") == _text(signal, "Raster")
-            )
-        ]
-        steps = f"{_text(signal, 'Path')}/{_text(signal, 'Name')}".replace('"', "").strip("/").split("/")
-        if len(steps) > 1 and re.fullmatch(r"(In|Out)\d+|Value", steps[-1]):  # a port, so its block names it
-            port = steps.pop()
-            steps[-1] += "" if port in ("In1", "Out1", "Value") else f"/{port}"
-        labels[f"{place}.Data"] = (
-            f"{path}.{steps[-1]}" if steps[-1] else None,
-            f"{own[0]}.Data" if len(own) == 1 else None,
-        )
-    return labels
-
-
-def _members(path: str, struct: Mapping[str, Any], key: str, field: str) -> list[tuple[str, Any]]:
-    """The structs under `key` that have `field`, each with its path."""
-    found = struct.get(key) if isinstance(struct, dict) else None
-    members = (
-        [(f"{path}.{key}({n})", item) for n, item in enumerate(found, 1)]
-        if isinstance(found, list)
-        else [(f"{path}.{key}", found)]
-    )
-    return [(place.lstrip("."), item) for place, item in members if isinstance(item, dict) and field in item]
-
-
-def _text(struct: Mapping[str, Any], field: str) -> str:
-    return " ".join(text.split()) if isinstance(text := struct.get(field), str) else ""
+def _labelled(column: Column, struct: str, signals: Mapping[str, Recorded]) -> Column:
+    stem = column.path.rstrip(digits)  # a matrix's columns are numbered
+    if stem not in signals:
+        return column
+    name, clock = signals[stem]
+    label = field_path(struct, name + column.path.removeprefix(stem)) if name else None
+    return replace(column, label=label, clock=clock)
 
 
 def choose(columns: Sequence[Column], request: Request) -> list[tuple[Column, Column | None]]:
@@ -116,37 +69,31 @@ def choose(columns: Sequence[Column], request: Request) -> list[tuple[Column, Co
             raise InputError(f"Column {column.name!r} is asked for twice.")
     if request.time is None:
         return [(column, None) for column in chosen]
-    recorded = {column.clock for column in columns}
-    pairs: list[tuple[Column, Column | None]] = []
-    for column in chosen:
-        own = [
-            each
-            for each in columns
-            if each.path == column.clock and any(clock.path in recorded for clock in clocks)
-        ]
-        beside = [
-            clock for clock in clocks if clock.path.rpartition(".")[0] == column.path.rpartition(".")[0]
-        ]
-        pairs.append((column, _one(own or beside or clocks, request.time, columns)))
-    return pairs
+    return [(column, _one(_own(column, clocks, columns), request.time, columns)) for column in chosen]
+
+
+def _own(column: Column, clocks: list[Column], columns: Sequence[Column]) -> list[Column]:
+    """The clock that a recording gives this column, or else the asked one in its struct, or else any asked."""
+    asked = {clock.path for clock in clocks}
+    if column.clock and any(each.clock in asked for each in columns):
+        return [each for each in columns if each.path == column.clock] or clocks
+    struct = column.path.rpartition(".")[0]
+    return [clock for clock in clocks if clock.path.rpartition(".")[0] == struct] or clocks
 
 
 def _named(asked: str, columns: Sequence[Column]) -> list[Column]:
+    names, labels = [column.name for column in columns], [column.label or "" for column in columns]
     if is_position(asked):
-        return [columns[position_of(asked, [column.name for column in columns])]]
-    labels = [column.label or "" for column in columns]
+        return [columns[position_of(asked, names)]]
+    unread = [column.path if isinstance(column.vector, Unread) else "" for column in columns]
     found = (
         matches(asked, [column.path for column in columns])
         or matches(asked, labels)
         or matches(asked, [label.partition(".")[2] for label in labels])
-        or matches(
-            asked.rstrip("0123456789"), [each.path * isinstance(each.vector, Unread) for each in columns]
-        )
+        or matches(asked.rstrip(digits), unread)  # x2 may mean a matrix x that was not read
     )
     if not found:
-        raise MissingColumn(
-            f"There is no column {asked!r}. The columns are: {listed([each.name for each in columns])}."
-        )
+        raise MissingColumn(f"There is no column {asked!r}. The columns are: {listed(names)}.")
     return [columns[at] for at in found]
 
 

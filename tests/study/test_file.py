@@ -7,6 +7,7 @@ import pytest
 from qpilot._jobs import LEARNING_COMMANDS, job
 from qpilot._jobs.options import required_type
 from qpilot._study.file import read_plan
+from qpilot._study.toml_file import read_toml
 
 TRAIN = 'command = "train"\n[fixed]\nenv = "FrozenLake-v1"\n'
 STUDIES = Path(__file__).parents[2] / "studies"
@@ -30,6 +31,13 @@ STUDIES = Path(__file__).parents[2] / "studies"
         (TRAIN + "seed = 1", "first_seed"),
         (TRAIN + 'out = "a.npz"', "every run would overwrite"),
         (TRAIN + 'resume = "none.npz"', "no file 'none.npz'"),
+        ("seeds = 2\n" + TRAIN + 'resume = "study.toml"', "every seed would repeat it"),
+        pytest.param("seeds = " + "9" * 5000, "more than 400 digits", id="digits"),
+        pytest.param("seeds = 0x" + "f" * 5000, "more than 400 digits", id="hexadecimal"),
+        pytest.param("a." * 100_000 + "a = 1", "more than 16 parts", id="dots"),
+        pytest.param("[" + "'a=' . " * 100_000 + "a]", "more than 16 parts", id="quoted dots"),
+        pytest.param("".join(f"[a{i}.b.c]\n" for i in range(20_000)), "50,000 tables", id="tables"),
+        pytest.param(TRAIN + "env_options = " + "{a = " * 100 + "1" + "}" * 100, "nested", id="nesting"),
         (TRAIN + "[vary]\ngamma = 0.9", "needs a list"),
         (TRAIN + "[vary]\ngamma = []", "needs a list"),
         (TRAIN + "[vary]\ngamma = [1, 1.0]", "twice"),
@@ -46,6 +54,13 @@ def test_a_fault_is_found_before_anything_runs(study, tmp_path, text, message):
     assert finished.status == 2
     assert message in finished.err
     assert not (tmp_path / "out").exists()
+
+
+def test_dots_and_digits_in_text_are_no_keys_or_numbers(tmp_path):
+    row = "S" + ".F" * 40 + "1" * 500
+    options = f"{{a = '{row}', b = \"\\\"{row}\", c = '''it's\n{row}''', d = {[0.5] * 60_000}}}"
+    (tmp_path / "s.toml").write_text(f"# {row}\nx = {options}")
+    assert read_toml(tmp_path / "s.toml")["x"]["c"].endswith(row)
 
 
 def test_options_are_read_as_flags_are(tmp_path):

@@ -15,6 +15,7 @@ from PIL import Image
 
 import qpilot
 from qpilot._jobs import train
+from qpilot._study.journal import Journal
 
 LAKE = """
 command = "train"
@@ -77,6 +78,59 @@ def test_a_changed_input_file_is_run_again(study, tmp_path):
     assert {row["length"] for row in study(ROBOT).rows} == {"3.0"}
     (tmp_path / "room.txt").write_text("S.G.\n")
     assert {row["length"] for row in study(ROBOT).rows} == {"2.0"}
+
+
+def edit_after_first_run(monkeypatch, path, text):
+    def record(journal, run, outcome, record=Journal.record):
+        path.write_text(text)
+        record(journal, run, outcome)
+
+    monkeypatch.setattr(Journal, "record", record)
+
+
+def test_a_file_that_is_edited_midway_reaches_no_run(study, tmp_path, monkeypatch):
+    (tmp_path / "room.txt").write_text("S..G\n")
+    edit_after_first_run(monkeypatch, tmp_path / "room.txt", "S.G.\n")
+    assert {row["length"] for row in study(ROBOT.replace("3", "20"), "--workers", 1).rows} == {"3.0"}
+
+
+COIN = """
+import gymnasium as gym
+from prizes.first import PRIZE
+
+class Coin(gym.Env):
+    observation_space = action_space = gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return 0, {}
+
+    def step(self, action):
+        return 0, PRIZE * action, True, False, {}
+
+class Halved(gym.RewardWrapper):
+    def reward(self, reward):
+        return reward / 2
+"""
+OWN = 'command = "train"\nseeds = 3\n[fixed]\nsteps = 20\nwrappers = "coin:Halved"\nenv = "coin.py:Coin"'
+
+
+@pytest.fixture
+def prize(tmp_path):
+    """Write the user's environment, and return the file that holds its reward."""
+    (tmp_path / "coin.py").write_text(COIN)
+    (tmp_path / "prizes").mkdir()
+    (tmp_path / "prizes" / "first.py").write_text("PRIZE = 8")
+    return tmp_path / "prizes" / "first.py"
+
+
+def test_the_users_code_is_known_by_its_content(study, prize, monkeypatch):
+    with monkeypatch.context() as patch:
+        edit_after_first_run(patch, prize, "PRIZE = 6")
+        assert "changed while the study ran" in study(OWN).err
+    assert [row["mean_return"] for row in study(OWN).rows] == ["3.0"] * 3
+    prize.write_text("PRIZE = 8")
+    assert study(OWN, "--json").json["resumed"] == 1
 
 
 def test_tables_set_several_options_and_doubt_is_an_outcome(study, tmp_path):
@@ -171,6 +225,20 @@ def test_workers_are_sent_a_ros_map_with_its_picture(study, tmp_path, cluster, m
     monkeypatch.setattr(sender, "packed", pack_and_remove)
     text = ROBOT.replace("room.txt", "hall.yaml") + 'radius = 0\nstart = "0.2,0.2"\ngoal = [4.2, 0.2]'
     assert [row["length"] for row in study(text, "--dask", cluster.scheduler_address).rows] == ["4.0"] * 3
+
+
+def test_workers_are_sent_the_users_code(study, prize, cluster, monkeypatch):
+    from qpilot._study import cluster as sender
+
+    def remove_and_pack(store, packed=sender.packed):
+        prize.unlink()
+        return packed(store)
+
+    monkeypatch.setattr(sender, "packed", remove_and_pack)
+    for value in 8, 6:  # the workers must not keep the first version
+        prize.write_text(f"PRIZE = {value}")
+        rows = study(OWN, "--dask", cluster.scheduler_address).rows
+        assert [float(row["mean_return"]) for row in rows] == [value / 2] * 3
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_results(study, tmp_path, cluster):

@@ -131,6 +131,34 @@ def test_a_compound_action_is_masked_part_by_part():
     assert np.flatnonzero(result.visits).tolist() == [3, 5]
 
 
+@pytest.mark.parametrize(
+    ("space", "mask", "best"),
+    [
+        (
+            spaces.MultiDiscrete([2, 2]),
+            np.array([1, 0, 1, 1], bool),
+            [0, 1],
+        ),  # as long as the four combinations
+        (spaces.MultiDiscrete([3, 3]), [True, False, False, True, True, False], [0, 1]),
+        (spaces.MultiDiscrete([2, 3]), [[1, 1], [1, 0, 0]], [1, 0]),
+        (spaces.MultiDiscrete([2, 3]), np.array([1, 1, 0, 0, 0, 0]), [0, 1]),  # one for each combination
+        (spaces.MultiBinary(2), [1, 0, 1, 1], [0, 1]),
+        (spaces.MultiBinary(3), np.int8([0, 2, 1]), [0, 1, 1]),
+    ],
+)
+def test_a_mask_may_join_its_parts_end_to_end(space, mask, best):
+    class Masked(Echo):
+        def action_masks(self):
+            return mask
+
+        def step(self, action):
+            assert (action <= best).all()
+            return 0, float(action.sum()), True, False, {}
+
+    result = qpilot.learn(Masked(spaces.Discrete(1), space), 100)
+    assert result.act(0).tolist() == result.act(0, mask).tolist() == best
+
+
 def test_the_simulator_obeys_the_taxis_mask():
     core = gym.make("Taxi-v4").unwrapped
     allowed = np.array([core.action_mask(s) for s in range(500)], bool)

@@ -46,10 +46,16 @@ def opened(
         yield env, Recipe.of(name, _own_options(env), toy_text.time_limit(env), (*inner, *wrappers))
 
 
-def registered_id(name: str) -> str:
-    """The latest registered version of an id that has none; else the name as it is."""
-    versions = {spec.version or 0: spec.id for spec in gym.registry.values() if spec.name == name}
-    return versions[max(versions)] if versions else name
+def meaning(module: ModuleType, member: str) -> str:
+    """What NAME stands for in MODULE:NAME: the latest version of an id that has none, or else itself.
+
+    A class of the module comes before an id of its name, unless that id makes this very class.
+    """
+    kind = getattr(module, member, None)
+    specs = [spec for spec in gym.registry.values() if spec.name == member and not spec.namespace]
+    if _is_env(kind):
+        specs = [spec for spec in specs if spec.entry_point in (kind, f"{module.__name__}:{member}")]
+    return max(specs, key=lambda spec: spec.version or 0).id if specs else member
 
 
 def _made(
@@ -83,12 +89,12 @@ def _target(module: ModuleType, where: str, member: str) -> str | EnvSpec:
         name for name, value in vars(module).items() if _is_env(value) and value.__module__ == module.__name__
     ]
     if not user_code.is_file(where):
-        member = registered_id(member)
+        member = meaning(module, member)
     elif not member and len(own) == 1:
         member = own[0]
     if _is_env(kind := getattr(module, member, None)):
         return EnvSpec(kind.__name__, kind, order_enforce=False, disable_env_checker=True)  # type: ignore[union-attr]
-    if user_code.is_file(where) and registered_id(member) not in gym.registry:
+    if user_code.is_file(where) and meaning(module, member) not in gym.registry:
         problem = f"has no environment {member!r}" if member else "needs a class, as in FILE.py:CLASS"
         raise InputError(
             f"{where} {problem}. Its subclasses of gymnasium.Env are: {', '.join(own) or 'none'}."
@@ -97,7 +103,7 @@ def _target(module: ModuleType, where: str, member: str) -> str | EnvSpec:
 
 
 def _is_env(value: Any) -> bool:
-    return isinstance(value, type) and issubclass(value, gym.Env)
+    return isinstance(value, type) and issubclass(value, gym.Env) and not issubclass(value, gym.Wrapper)
 
 
 def _wrapped(env: Env, wrapper: str, stack: ExitStack) -> Env:

@@ -76,8 +76,8 @@ def _find_code(spelled: str, folder: Path) -> CodeFile | None:
     parts, root = tuple(user_code.sources(path)), user_code.root_of(path)
     digest = _digest(parts)
     if not user_code.is_file(where):
-        with user_code.imported(str(path)):
-            member = making.registered_id(member)
+        with user_code.imported(str(path)) as module:
+            member = making.meaning(module, member)
     return CodeFile(path.relative_to(root).as_posix(), digest, where, parts, str, member, root)
 
 

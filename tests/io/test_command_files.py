@@ -141,7 +141,7 @@ def test_one_failed_output_costs_no_other(command):
 
     done = command(work, "--out", "folder/run.npz", "--notes", "notes.txt")
     assert (done.status, done.out, Path("notes.txt").read_text()) == (2, f"{Result()}\n", "notes")
-    assert "Cannot write folder/run.npz" in done.err
+    assert "Cannot write folder/run.npz: a file stands" in done.err
 
 
 @posix

@@ -11,6 +11,8 @@ from typing import BinaryIO
 from qpilot._errors import InputError
 from qpilot._io.inputs import FileName, claim_output
 
+_REASONS = {errno.ENXIO: "nothing reads from it", errno.EEXIST: "a file stands where its folder should be"}
+
 
 @contextmanager
 def atomic_write(path: FileName) -> Iterator[BinaryIO]:
@@ -19,7 +21,7 @@ def atomic_write(path: FileName) -> Iterator[BinaryIO]:
         with _stream(Path(path)) if is_stream(path) else _draft(path) as file:
             yield file
     except OSError as error:
-        reason = "nothing reads from it" if error.errno == errno.ENXIO else error.strerror
+        reason = _REASONS.get(error.errno or 0, error.strerror)
         raise InputError(f"Cannot write {path}: {reason}.") from error
 
 

@@ -78,7 +78,7 @@ def _run(words: list[str], as_json: bool) -> int:
     kept = [f"{path} is kept as it was. This run's is {beside}." for path, beside in delivery.beside.items()]
     for message in filter(None, (cause, *kept, *delivery.failures)):
         _tell(message)
-    if getattr(outcome, "interrupted", False):
+    if getattr(outcome, "interrupted", False) and not refused:  # a run that an error stopped is refused
         return INTERRUPTED
     return BAD_INPUT if delivery.failures or not shown else NOT_LEARNED if cause else DONE
 

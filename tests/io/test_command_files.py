@@ -134,6 +134,27 @@ def test_a_checkpoint_spares_a_good_result(command):
     assert (qpilot.load("run.npz").status, Path("run.doubtful.npz").read_text()) == ("ok", "unfinished")
 
 
+def test_a_run_that_ends_well_clears_its_own_checkpoint_only(command):
+    def work(options):
+        save_checkpoint(options, Unfinished(cause="Still running."))
+        return Result()
+
+    Result().save("run.npz")
+    assert command(work, "--out", "run.npz").status == 0
+    assert not Path("run.doubtful.npz").exists()
+    assert [command(each, "--out", "run.npz").status for each in (refuse, succeed)] == [3, 0]
+    assert Path("run.doubtful.npz").exists()
+
+
+def test_a_run_that_an_error_stopped_is_refused_and_carries_on(command):
+    def work(options):
+        raise NotLearned("The simulator failed.", Unfinished())
+
+    Result().save("run.npz")
+    assert command(work, "--resume", "run.npz", "--out", "run.npz").status == 3
+    assert Path("run.npz").read_text() == "unfinished"
+
+
 def test_one_failed_output_costs_no_other(command):
     def work(options):
         Path("folder").write_text("now a file")

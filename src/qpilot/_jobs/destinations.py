@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from qpilot._errors import InputError
 from qpilot._io.atomic import is_stream
 from qpilot._io.inputs import protected_inputs, same_file, unwatched
 from qpilot._jobs.options import LearningOptions
+
+_checkpoints: dict[Path, Path] = {}  # where this command has saved its unfinished run, for each --out
 
 
 @dataclass
@@ -23,6 +25,7 @@ class Delivery:
 
 def guarded(options: Any) -> AbstractContextManager[None]:
     """Refuse a file that cannot be written, and return the block in which no input can be overwritten."""
+    _checkpoints.clear()
     asked = _asked(options)
     others = [value for name, value in vars(options).items() if name not in asked]
     if _carries_on(options):
@@ -57,13 +60,18 @@ def deliver(options: Any, result: Any, refused: bool) -> Delivery:
             else:
                 if target != path:
                     delivery.beside[path] = target
+                elif _checkpoints.get(path, path) != path:
+                    with suppress(OSError):
+                        _checkpoints[path].unlink()
     return delivery
 
 
 def save_checkpoint(options: LearningOptions, result: Any) -> None:
     """Save a run that is still going, by the same rules. Mark it as interrupted, since it may yet be."""
     if options.out and not is_stream(options.out):
-        result.save(_beside(options.out) if _must_spare(options, result) else options.out)
+        target = _beside(options.out) if _must_spare(options, result) else options.out
+        result.save(target)
+        _checkpoints[options.out] = target
 
 
 def _asked(options: Any) -> dict[str, Path]:

@@ -1,3 +1,5 @@
+import signal
+
 import numpy as np
 import pytest
 from matplotlib import pyplot
@@ -6,6 +8,7 @@ from PIL import Image
 import qpilot
 from qpilot._jobs import navigate as job
 from qpilot._report.navigate import animation
+from qpilot._tabular.navigation import run
 from tests.navigation import reference
 
 
@@ -46,7 +49,9 @@ def test_json_csv_and_a_saved_result_agree(cli, grid, tmp_path):
     assert qpilot.load(saved).path.tolist() == path
 
 
-@pytest.mark.parametrize("settings", [{}, {"slip": 0.2, "directions": 4}, {"method": "paper"}])
+@pytest.mark.parametrize(
+    "settings", [{}, {"slip": 0.2, "directions": 4}, {"method": "paper"}, {"sensor_range": 4}]
+)
 def test_saving_then_loading_changes_nothing(tmp_path, settings):
     result = qpilot.navigate("office", **settings)
     result.save(tmp_path / "result")
@@ -126,14 +131,22 @@ def test_flags_reach_the_papers_method():
         job.check(job.Options(map="office", start=(0, 0)))
 
 
-def test_a_scenario_counts_what_was_solved_and_what_was_optimal(cli, grid, tmp_path):
-    problems = scenario(grid, "0 0 2 2 4", "0 0 0 0 0", "0 0 2 0 1.5", "0 0 4 0 4")
+def test_a_scenarios_flawed_rows_are_counted_apart(cli, grid, tmp_path):
+    problems = scenario(grid, "0 0 2 2 4", "0 0 0 0 0", "0 0 2 0 1.5", "0 0 4 0 0", "1 1 0 0 1", "0 0 3 0 3")
     page, saved = tmp_path / "page.html", tmp_path / "result"
     done = cli("navigate", grid, "--scen", problems, "--json", "--report", page, "--out", saved)
-    assert (done.status, done.json["problems"], done.json["solved"], done.json["optimal"]) == (3, 4, 3, 2)
-    assert "line 4, where the path has length 2, against 1.5" in done.err
-    assert "missed" in page.read_text()
-    assert qpilot.load(saved).lengths.tolist() == [4, 0, 2, np.inf]
+    counts = {"problems": 6, "solved": 3, "optimal": 2, "wrong_length": 1, "unreachable": 1, "blocked": 2}
+    assert (done.status, {key: done.json[key] for key in counts}) == (0, counts)
+    assert page.read_text().count("Set apart, with") == 3
+    result = qpilot.load(saved)
+    assert result.lengths.tolist() == [4, 0, 2, np.inf, np.inf, np.inf]
+    assert "cannot give. The first is on line 4, which says 1.5 where the shortest is 2." in str(result)
+
+
+def test_a_miss_among_flawed_rows_is_still_a_miss(cli, grid):
+    done = cli("navigate", grid, "--scen", scenario(grid, "1 1 0 0 1", "0 0 2 2 4"), "--steps", 1)
+    assert done.status == 3
+    assert "1 of 1 problems missed their best length. The first is on line 3" in done.err
 
 
 def test_another_robot_is_held_to_its_own_best_length(cli, grid):
@@ -143,10 +156,59 @@ def test_another_robot_is_held_to_its_own_best_length(cli, grid):
     assert cli("navigate", grid, "--scen", problems, "--radius", 1, "--json").json["solved"] == 1
 
 
-def test_a_scenario_with_a_start_in_a_wall_names_the_line(cli, grid):
-    done = cli("navigate", grid, "--scen", scenario(grid, "0 0 2 2 4", "1 1 0 0 1"))
+@pytest.mark.parametrize("x", ["5", "9" * 400])
+def test_a_scenario_with_a_start_off_the_map_names_the_line(cli, grid, x):
+    done = cli("navigate", grid, "--scen", scenario(grid, "0 0 2 2 4", f"{x} 1 0 0 1"))
     assert done.status == 2
-    assert "Line 3 of the scenario: The start 1,1 is in a wall" in done.err
+    assert "Line 3 of the scenario: The start" in done.err
+
+
+def test_a_maps_picture_is_not_overwritten(cli, tmp_path):
+    picture, description = tmp_path / "map.pgm", tmp_path / "map.yaml"
+    picture.write_text("P2 3 1 255 254 254 254\n")
+    description.write_text("image: map.pgm\nresolution: 1\norigin: [0, 0, 0]\n")
+    done = cli("navigate", description, "--start", "0,0", "--goal", "2,0", "--radius", 0, "--csv", picture)
+    assert (done.status, picture.read_text()) == (2, "P2 3 1 255 254 254 254\n")
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("flags", ["", "--slip 0.1", "--method paper"])
+def test_an_interrupted_run_is_saved(cli, tmp_path, monkeypatch, stop, flags):
+    add, saved, csv = run._Record.add, tmp_path / "result", tmp_path / "path.csv"
+    monkeypatch.setattr(run._Record, "add", lambda *both: (add(*both), signal.raise_signal(stop)))
+    done = cli("navigate", "office", *flags.split(), "--out", saved, "--csv", csv, "--json")
+    result = qpilot.load(saved)
+    assert (done.status, result.interrupted, result.moves, csv.exists()) == (
+        130,
+        True,
+        done.json["moves"],
+        False,
+    )
+    assert len(result.cells) > 1
+
+
+def test_an_interrupted_scenario_keeps_its_finished_problems(grid):
+    def interrupt(result):
+        signal.raise_signal(signal.SIGINT)
+
+    with pytest.raises(KeyboardInterrupt) as stop:
+        qpilot.navigate_scenario(
+            grid, scenario(grid, *["0 0 2 2 4"] * 2000), checkpoint=interrupt, checkpoint_seconds=0
+        )
+    result = stop.value.unfinished
+    assert result.interrupted
+    assert 0 < result.summary()["optimal"] == len(result.lines) < 2000
+
+
+def test_checkpoints_change_nothing():
+    kept = []
+    result, plain = (
+        qpilot.navigate("office", checkpoint=kept.append, checkpoint_seconds=0),
+        qpilot.navigate("office"),
+    )
+    assert [each.moves for each in kept] == result.curve()[2][1:].tolist()
+    assert all(each.interrupted and each.cause for each in kept)
+    assert (result.frame_moves, result.status) == (plain.frame_moves, "ok")
 
 
 def test_every_published_problem_of_a_room(cli, data):

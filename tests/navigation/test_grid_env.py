@@ -42,3 +42,11 @@ def test_it_renders():
     env = gymnasium.make(ID, map=[[0, 1], [0, 0]], start=(0, 0), goal=(1, 1), render_mode="ansi")
     env.reset()
     assert env.render() == "R#\n.G\n"
+
+
+def test_gymnasium_can_collect_the_frames():
+    env = gymnasium.make(ID, render_mode="rgb_array_list")
+    env.reset()
+    env.step(0)
+    before, after = env.render()
+    assert (before != after).any()

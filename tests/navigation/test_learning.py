@@ -6,7 +6,8 @@ import pytest
 
 import qpilot
 from qpilot._io.maps import read_map
-from qpilot._tabular.navigation import sweep
+from qpilot._tabular.navigation.robot.pilot import NO_CELLS, Pilot
+from qpilot._tabular.navigation.sensor import Sensor
 from qpilot._tabular.navigation.world import World
 from tests.navigation import reference
 
@@ -51,43 +52,56 @@ def test_a_mirrored_or_turned_map_gives_the_same_length(seed):
     assert lengths == pytest.approx([lengths[0]] * 5)
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_nothing_is_assumed_about_where_a_move_leads(seed):
-    """The robot's buttons are wired anew in every cell, and it still finds a shortest path."""
-    walls, start, goal = joined(seed)
-    world, rng = World(read_map(walls), 0, 8, 0), np.random.default_rng(seed)
-    lands = world.physics.lands
-    lands[:, ::2], lands[:, 1::2] = (rng.permuted(lands[:, k::2], axis=1) for k in (0, 1))
-    first, last = world.locate(start, "start"), world.locate(goal, "goal")
-    (lesson,) = sweep.learn(world.physics, first, last, world.beeline(last), rng, iter([10**9]))
-    assert -lesson.Q[0].max() == pytest.approx(reference.distances(walls, start)[goal[::-1]])
-
-
-def test_moves_counts_one_unbroken_drive(monkeypatch):
-    """Run the learner as plain Python, and watch every time that it touches the world."""
+@pytest.mark.parametrize("sensor_range", [0, 3])
+def test_moves_counts_whole_trips_from_the_start(monkeypatch, sensor_range):
+    """Watch all that the learner is told, and hold it to the map."""
     walls, start, goal = joined(3)
+    step, told = Pilot.step, []
+
+    def watched(pilot, position, blocked=NO_CELLS, free=NO_CELLS):
+        assert np.pad(walls, 1, constant_values=True)[tuple(blocked.T[::-1] + 1)].all()
+        assert not walls[tuple(free.T[::-1])].any()
+        assert (np.hypot(*(np.vstack([blocked, free]) - position).T) <= sensor_range).all()
+        told.append((position, step(pilot, position, blocked, free)))
+        return told[-1][1]
+
+    monkeypatch.setattr(Pilot, "step", watched)
+    result = qpilot.navigate(walls, start, goal, sensor_range=sensor_range)
+    for (position, move), (landed, _) in itertools.pairwise(told):
+        assert landed == (
+            start if position == goal else reference.move(walls, position, reference.STEPS[move])
+        )
+    assert result.moves == sum(position != goal for position, _ in told[:-1])
+
+
+@pytest.mark.parametrize("directions", [4, 8])
+def test_a_sensor_finds_the_same_length_in_fewer_moves(directions):
+    moves = np.zeros(3)
+    for seed in range(10):
+        walls, start, goal = joined(seed, shape=(25, 30))
+        best = reference.distances(walls, start, directions)[goal[::-1]]
+        for k, reach in enumerate((0, 1.5, 8)):
+            result = qpilot.navigate(walls, start, goal, directions=directions, sensor_range=reach)
+            assert result.length == pytest.approx(best) == reference.walked_length(walls, result.path)
+            moves[k] += result.moves
+    assert moves[0] > moves[1] > moves[2]
+
+
+@pytest.mark.parametrize("reach", [1, 1.5, 4.2, 9])
+def test_the_sensor_sees_a_disc_but_not_through_a_wall(reach):
+    walls = np.zeros((21, 21))
+    walls[12] = 1
     world = World(read_map(walls), 0, 8, 0)
-    first, last = world.locate(start, "start"), world.locate(goal, "goal")
-    seen = []
-
-    class Watched:
-        def __getitem__(self, pair):
-            seen.append((pair[0], pair[1], world.physics.lands[pair]))
-            return seen[-1][2]
-
-    for name in ("_explore", "_drive"):
-        monkeypatch.setattr(sweep, name, getattr(sweep, name).py_func)
-    physics, rng = world.physics._replace(lands=Watched()), np.random.default_rng(0)
-    (lesson,) = sweep.learn(physics, first, last, world.beeline(last), rng, iter([10**9]))
-    states, _, landings = np.transpose(seen)
-    assert lesson.moves == len(seen) > len(set(seen))  # travel over known moves is counted too
-    assert states.tolist() == [first, *np.where(landings == last, first, landings)[:-1]]
+    blocked, free = Sensor(world, world.locate((10, 10), "start"), reach).look(10, 10)
+    disc = {(x, y) for x in range(21) for y in range(21) if 0 < math.dist((x, y), (10, 10)) <= reach}
+    assert set(map(tuple, free.tolist())) == {(x, y) for x, y in disc if y < 12}
+    assert set(map(tuple, blocked.tolist())) == {(x, y) for x, y in disc if y == 12}
 
 
 def test_a_near_goal_takes_few_moves_on_a_large_map():
     result = qpilot.navigate(np.zeros((400, 400)), (200, 200), (210, 204))
     assert result.length == pytest.approx(6 + 4 * math.sqrt(2))
-    assert result.moves < 3000
+    assert result.moves == 10
 
 
 def test_a_start_on_the_goal_needs_no_move():
@@ -186,7 +200,6 @@ def test_the_papers_method_takes_a_temperature():
 
 
 def test_a_large_cluttered_map_gives_dijkstras_length():
-    """Here the last searches are wide ones."""
     walls, start, goal = joined(0, shape=(300, 300), density=0.25)
     best = reference.distances(walls, start)[goal[::-1]]
     assert qpilot.navigate(walls, start, goal).length == pytest.approx(best)
@@ -215,6 +228,13 @@ def test_act_follows_the_path():
         ({"method": "astar"}, "sweep, paper"),
         ({"reward": "none"}, "step, goal"),
         ({"method": "sweep", "epsilon": 0.1}, "epsilon is a setting of the method paper"),
+        ({"start": (10**400, 2)}, "two finite numbers"),
+        ({"radius": 10**5000}, "radius"),
+        ({"directions": np.arange(2)}, "4 or 8"),
+        ({"sensor_range": -1}, "sensor_range must be"),
+        ({"sensor_range": 1e9}, "sensor_range must be"),
+        ({"sensor_range": 0.5}, "reaches no other cell"),
+        ({"sensor_range": 2, "slip": 0.1}, "does not go with slip"),
         ({"steps": 0}, "steps"),
         ({"rng": -1}, "seed"),
     ],

@@ -123,6 +123,7 @@ def test_too_large_is_refused_before_it_is_read(write, ros):
         ([[0, 255, 100]], "mode: Raw\nnegate: 1"),
         ([[(255, 255), (255, 0), (0, 255)]], ""),
         ([[(255, 255, 200), (255, 0, 255), (0, 0, 255)]], ""),
+        ([[254, 205, 0]], "resolution: 0.05\t# metres\norigin:\t[0,\t0, 0]\t"),
         ([[254, 205, 0]], "image: /home/someone/maps/map.png"),
         ([[254, 205, 0]], r"image: C:\maps\map.png"),
         ([[254, 205, 0]], "origin: [0, 0, -nan]\nresolution: 5e-2"),
@@ -136,6 +137,13 @@ def test_sixteen_bits_and_no_thresholds(ros, write):
     ros([[65535, 205 * 257, 300]], dtype=np.uint16)
     path = write("image: map.png\nresolution: 1\norigin: [0, 0, 0]", "map.yml")
     assert read_map(path).terrain.tolist() == [[FREE, UNKNOWN, WALL]]
+
+
+@pytest.mark.parametrize("head", ["", "%YAML:1.0\n---\n", "%YAML:1.0\n", "%YAML 1.2\n---\n"])
+def test_a_low_occupied_thresh_needs_no_free_thresh(ros, write, head):
+    ros([[255, 235, 225, 0]])
+    path = write(f"{head}image: map.png\nresolution: 1\norigin: [0, 0, 0]\noccupied_thresh: 0.1", "map.yml")
+    assert read_map(path).terrain.tolist() == [[FREE, FREE, WALL, WALL]]
 
 
 def test_points_are_metres_in_a_turned_frame(ros):

@@ -1,26 +1,31 @@
 """Teach a robot its way across a map."""
 
+import time
+import warnings
+from collections.abc import Callable
+from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar, Unpack
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qpilot._errors import InputError, NotLearned
+from qpilot._errors import InputError
+from qpilot._interrupts import deferred_interrupt
 from qpilot._io.maps import MapSource, read_map
 from qpilot._io.maps.scenario import read_scenario
 from qpilot._progress import progress_bar
-from qpilot._result import Result
+from qpilot._result import Result, SomeResult, trusted
 from qpilot._tabular import checks
 from qpilot._tabular.learner import seed_sequence
 from qpilot._tabular.navigation.result import NavigationResult, ScenarioResult
-from qpilot._tabular.navigation.run import Method, Plan, run
+from qpilot._tabular.navigation.run import Method, Plan, Watcher, run
 from qpilot._tabular.navigation.scenario import run_scenario
 from qpilot._tabular.navigation.world import Reward, World
 from qpilot._tabular.settings import Choices
 
-SomeResult = TypeVar("SomeResult", bound=Result)
+Checkpoint: TypeAlias = Callable[[Result], object]
 
 
 def navigate(
@@ -35,6 +40,9 @@ def navigate(
     reward: Reward = "step",
     method: Method | None = None,
     steps: int | None = None,
+    sensor_range: float = 0.0,
+    checkpoint: Checkpoint | None = None,
+    checkpoint_seconds: float = 60,
     progress: bool = True,
     **choices: Unpack[Choices],
 ) -> NavigationResult:
@@ -49,16 +57,21 @@ def navigate(
     reward: "step" is minus each move's length, and "goal" is 1 at the goal alone.
     method: "sweep", the default, or "paper", which is plain ε-greedy Q-learning.
     steps: the moves to make with "paper", or the most to make with "sweep".
+    sensor_range: how far the robot sees all round it, in the map's unit. At 0 it only feels its bumps.
+    checkpoint: a function that is given the unfinished result, every `checkpoint_seconds`.
     progress: whether a long run shows a bar on standard error.
     choices: `discount`, `learning_rate`, `epsilon` and others, as for `learn`. Naming one chooses "paper".
 
     Raises NotLearned if there is no path, or if the learned one is not a shortest one.
+    After Ctrl-C, the KeyboardInterrupt holds what has been learned as `unfinished`.
     """
-    plan = Plan.of(method, reward, steps, choices)
     world = World(read_map(map), radius, directions, slip)
+    plan = Plan.of(world, method, reward, steps, sensor_range, choices)
     ends = world.locate(start, "start"), world.locate(goal, "goal")
     with progress_bar(plan.steps, "moves", progress) as bar:
-        return _trusted(run(world, *ends, plan, _generator(rng), lambda moves: bar.update(moves - bar.n)))
+        return _watched(
+            partial(run, world, *ends, plan, _generator(rng)), bar, checkpoint, checkpoint_seconds
+        )
 
 
 def navigate_scenario(
@@ -73,6 +86,9 @@ def navigate_scenario(
     reward: Reward = "step",
     method: Method | None = None,
     steps: int | None = None,
+    sensor_range: float = 0.0,
+    checkpoint: Checkpoint | None = None,
+    checkpoint_seconds: float = 60,
     progress: bool = True,
     **choices: Unpack[Choices],
 ) -> ScenarioResult:
@@ -80,9 +96,9 @@ def navigate_scenario(
 
     sample: take only this many problems, spread evenly by length, with the longest among them.
 
-    Raises NotLearned unless every problem is solved at its published length.
+    A problem is set apart if the robot cannot stand on its start or goal, if it has no path, or if the map cannot
+    give its published length. Raises NotLearned unless all the others are solved at their published lengths.
     """
-    plan = Plan.of(method, reward, steps, choices)
     grid = read_map(map)
     if grid.origin:
         raise InputError(
@@ -93,14 +109,37 @@ def navigate_scenario(
         longest_first = sorted(problems, key=lambda problem: -problem.length)
         problems = sorted(longest_first[int(k * len(problems) // sample)] for k in range(int(sample)))
     world = World(grid, radius, directions, slip)
-    return _trusted(run_scenario(world, problems, plan, _generator(rng), progress))
+    plan = Plan.of(world, method, reward, steps, sensor_range, choices)
+    with progress_bar(len(problems), "problems", progress) as bar:
+        work = partial(run_scenario, world, problems, plan, _generator(rng))
+        return _watched(work, bar, checkpoint, checkpoint_seconds)
 
 
 def _generator(rng: int | np.random.Generator | None) -> np.random.Generator:
     return np.random.default_rng(seed_sequence(rng))
 
 
-def _trusted(result: SomeResult) -> SomeResult:
-    if result.cause:
-        raise NotLearned(result.cause, result)
-    return result
+def _watched(
+    work: Callable[[Watcher], SomeResult], bar: Any, checkpoint: Checkpoint | None, seconds: float
+) -> SomeResult:
+    """Do the work, and show its progress. Keep its result at intervals, and if it is interrupted."""
+    due = time.monotonic() + checks.number("checkpoint_seconds", seconds, 0)
+
+    def on_pause(count: int, so_far: Callable[[], Result]) -> None:
+        nonlocal due
+        bar.update(count - bar.n)
+        if checkpoint and time.monotonic() >= due:
+            try:
+                checkpoint(so_far())
+            except InputError as error:  # a file that cannot be written is no reason to lose the run as well
+                warnings.warn(f"The run was not saved. {error}", stacklevel=2)
+            due = time.monotonic() + seconds
+
+    result = None
+    try:
+        with deferred_interrupt() as interrupts:
+            result = work(Watcher(on_pause, lambda: bool(interrupts)))
+    except KeyboardInterrupt as interrupt:
+        interrupt.unfinished = result  # type: ignore[attr-defined]
+        raise
+    return trusted(result)

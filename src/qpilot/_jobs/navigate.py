@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -15,6 +16,18 @@ if TYPE_CHECKING:
     from qpilot._tabular.navigation.result import NavigationResult, ScenarioResult
 
 TYPICAL_STEPS = 2_000_000  # sets the span of a schedule where neither it nor --steps is given
+
+
+def _write_path(result: NavigationResult, path: Path) -> None:
+    from qpilot._io.csv_out import write_csv
+
+    write_csv(path, ["x", "y"], result.path.tolist())
+
+
+def _write_policy(result: NavigationResult, path: Path) -> None:
+    from qpilot._io.csv_out import write_csv
+
+    write_csv(path, ["x", "y", "next_x", "next_y"], result.policy_table().tolist())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,28 +47,40 @@ class Options(ScheduleOptions):
         "the default, or plain Q-learning, which any flag for γ, α or ε also chooses"
     )
     steps: int | None = option("the moves to make with paper, or the most to make with sweep", metavar="N")
-    csv: Path | None = option("write the path here, in the map's frame", metavar="FILE.csv", writes=True)
-    policy: Path | None = option("write where to head from each place here", metavar="FILE.csv", writes=True)
+    sensor_range: float = option(
+        "how far the robot sees all round it, in the unit of --radius", 0.0, metavar="R"
+    )
+    csv: Path | None = option(
+        "write the path here, in the map's frame", metavar="FILE.csv", writes=_write_path
+    )
+    policy: Path | None = option(
+        "write where to head from each place here", metavar="FILE.csv", writes=_write_policy
+    )
+    checkpoint_seconds: float = option("save the run in --out this often, while it lasts", 60, metavar="S")
     progress: bool = option("show the progress of a long run", True)
 
 
 def run(options: Options) -> NavigationResult | ScenarioResult:
     from qpilot._api.navigate import navigate, navigate_scenario
-    from qpilot._io.csv_out import write_csv
+    from qpilot._jobs.destinations import save_checkpoint
     from qpilot._tabular.navigation.paper import GAMMA
 
     _check_flags(options)
-    names = ("radius", "directions", "slip", "reward", "method", "steps", "progress")
+    names = ("radius", "directions", "slip", "reward", "method", "steps", "sensor_range", "progress")
     settings: dict[str, Any] = {name: getattr(options, name) for name in names} | {"rng": options.seed}
     settings |= options.choices(GAMMA[options.reward], options.steps or TYPICAL_STEPS)
-    if options.scen:
-        return navigate_scenario(options.map, options.scen, options.sample, **settings)
-    result = navigate(options.map, options.start, options.goal, **settings)
-    if options.csv:
-        write_csv(options.csv, ["x", "y"], result.path.tolist())
-    if options.policy:
-        write_csv(options.policy, ["x", "y", "next_x", "next_y"], result.policy_table().tolist())
-    return result
+    if options.out:
+        settings["checkpoint"] = partial(save_checkpoint, options)
+    settings["checkpoint_seconds"] = options.checkpoint_seconds
+    try:
+        if options.scen:
+            return navigate_scenario(options.map, options.scen, options.sample, **settings)
+        return navigate(options.map, options.start, options.goal, **settings)
+    except KeyboardInterrupt as interrupt:
+        if not (result := getattr(interrupt, "unfinished", None)):
+            raise
+        cause = f"The run was interrupted. {result.cause or ''}".strip()
+        raise NotLearned(cause, replace(result, interrupted=True)) from None
 
 
 def check(options: Options) -> None:
@@ -63,7 +88,7 @@ def check(options: Options) -> None:
     steps = 1 if options.steps is None else min(options.steps, 1)
     sample = 1 if options.scen and options.sample is None else options.sample
     with suppress(NotLearned):
-        run(replace(options, steps=steps, sample=sample, csv=None, policy=None, progress=False))
+        run(replace(options, steps=steps, sample=sample, out=None, progress=False))
 
 
 def _check_flags(options: Options) -> None:

@@ -28,7 +28,7 @@ def draw(result: NavigationResult, figure: Figure) -> None:
 def fill(result: NavigationResult, page: Page) -> None:
     page.preformatted(str(result))
     height, width = result.grid.terrain[_window(result.grid)].shape
-    caption = "The path over the learned values. The robot made no move in a white cell."
+    caption = "The path over the learned values. The robot has learned no value for a white cell."
     with page.figure(caption, height=float(np.clip(1 + 8 * height / width, 3.5, 8))) as figure:
         draw(result, figure)
     if result.moves:

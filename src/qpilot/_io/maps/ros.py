@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import reprlib
 import warnings
 from pathlib import Path, PureWindowsPath
@@ -16,7 +17,8 @@ from qpilot._io.maps.text import read_text
 from qpilot._tabular.navigation.grid import FREE, MAX_CELLS, UNKNOWN, WALL, GridMap, Terrain, check_size
 
 MAX_YAML_BYTES = 2**16
-_DEFAULTS = {"mode": "trinary", "negate": "0", "occupied_thresh": "0.65", "free_thresh": "0.196"}
+_DEFAULTS = {"mode": "trinary", "negate": "0"}
+_FREE_THRESH, _OCCUPIED_THRESH = 0.196, 0.65  # as map_saver writes them
 _NEGATE = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
 # Savers write unknown space as grey 205, but often with a threshold under which it would load as free.
 # Rotating or compressing the picture can leave that grey a little darker.
@@ -38,6 +40,8 @@ def read_ros_map(path: Path) -> GridMap:
 
 def read_yaml(path: Path) -> dict[str, Any]:
     text = read_text(path, MAX_YAML_BYTES)
+    # map_server's parser takes a tab for a blank, and skips the line `%YAML:1.0` that OpenCV writes. Ours would not.
+    text = re.sub(r"^%YAML\b.*", "", text.replace("\t", " "), flags=re.MULTILINE)
     try:
         settings = yaml.load(text, yaml.BaseLoader)  # every value stays text, so that 5e-2 and -nan survive
     except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
@@ -75,8 +79,9 @@ def _origin(values: Any) -> tuple[float, float, float]:
 
 def _kinds(settings: dict[str, Any]) -> Terrain:
     """What a pixel stands for, by the sum of its red, green and blue."""
-    free, occupied = (_number(key, settings[key], 0, 1) for key in ("free_thresh", "occupied_thresh"))
-    if free >= occupied:
+    free = _number("free_thresh", settings.get("free_thresh", _FREE_THRESH), 0, 1)
+    occupied = _number("occupied_thresh", settings.get("occupied_thresh", max(free, _OCCUPIED_THRESH)), 0, 1)
+    if "free_thresh" in settings and free > occupied:  # the default gives way, since walls are chosen first
         raise InputError(f"free_thresh ({free:g}) must be below occupied_thresh ({occupied:g}).")
     negate = _NEGATE[_choice("negate", settings["negate"], tuple(_NEGATE))]
     grey = np.arange(3 * 255 + 1) / 3

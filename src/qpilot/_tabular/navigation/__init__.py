@@ -1,5 +1,6 @@
 """A robot that learns its way to a goal.
 
-`grid` and `world` know the map. The learners `sweep`, `slippery` and `paper` know only the start, the goal's
-position and what each move did. `judge` scores what they learn, and `run` joins all three.
+`grid`, `world` and `sensor` know the map. The learners `robot`, `slippery` and `paper` know only the goal's
+position, what each move did and what a sensor saw. `sweep` drives `robot` through the world, `judge` scores what
+is learned, and `run` joins them.
 """

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from qpilot._errors import InputError
+from qpilot._tabular import checks
 from qpilot._types import Floats, Ints
 
 FREE, WATER, WALL, UNKNOWN = range(4)
@@ -65,10 +66,6 @@ class GridMap:
             )
         return int(column), int(row)
 
-    def is_free(self, cell: tuple[int, int]) -> bool:
-        (column, row), (height, width) = cell, self.terrain.shape
-        return 0 <= column < width and 0 <= row < height and self.terrain[row, column] == FREE
-
     def clearance(self, places: ArrayLike, limit: float = math.inf) -> Floats:
         """How far each (column, row) is from a wall, unknown space or the map's edge, in the map's unit.
 
@@ -99,8 +96,8 @@ def spell(point: ArrayLike) -> str:
 def _pair(point: ArrayLike, role: str) -> Floats:
     try:
         pair = np.asarray(point, float)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, OverflowError):
         pair = np.empty(0)
     if pair.shape != (2,) or not np.isfinite(pair).all():
-        raise InputError(f"The {role} must be two finite numbers X,Y, not {point!r}.")
+        raise InputError(f"The {role} must be two finite numbers X,Y, not {checks.shown(point)}.")
     return pair

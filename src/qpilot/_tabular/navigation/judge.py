@@ -1,16 +1,19 @@
 """The judge knows the map, and scores a policy against the best one. No learner imports it."""
 
 import math
+from heapq import heappop, heappush
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from qpilot._jit import kernel
 from qpilot._tabular.navigation.lesson import NO_MOVE
 from qpilot._tabular.navigation.replay import Outcomes
-from qpilot._tabular.navigation.sweep import TIE, shorten
 from qpilot._tabular.navigation.world import World
 from qpilot._types import Floats, Ints
 
+TIE = 1e-7  # lengths that differ by less are equal, but for rounding
 SLIP_TOLERANCE = 0.01  # with slip, a policy within this share of the least expected length is a best one
 _NEVER = 1e9  # an expected length above this stands for a policy that does not arrive
 
@@ -24,9 +27,25 @@ class Verdict(NamedTuple):
 def shortest_length(world: World, start: int, goal: int) -> float:
     """The length of a shortest path when no wheel slips, in cells. Infinite if there is none."""
     lands, lengths, _ = world.physics
-    from_start = np.full(len(lands), np.inf)
-    from_start[start] = 0
-    shorten(lands, np.tile(lengths, (len(lands), 1)), world.beeline(goal), from_start, start, goal)
+    return _a_star(lands, lengths, world.beeline(goal), np.full(len(lands), np.inf), start, goal)
+
+
+@kernel
+def _a_star(
+    lands: NDArray[np.int32], lengths: Floats, beeline: Floats, from_start: Floats, start: int, goal: int
+) -> float:
+    from_start[start], queue = 0, [(beeline[start], start)]
+    while queue:
+        best_case, state = heappop(queue)
+        if best_case > from_start[goal] - TIE:
+            break
+        if best_case > from_start[state] + beeline[state]:
+            continue  # it was reached by a shorter way after it was queued
+        for move in range(lands.shape[1]):
+            landed, total = lands[state, move], from_start[state] + lengths[move]
+            if total < from_start[landed] - TIE:
+                from_start[landed] = total
+                heappush(queue, (total + beeline[landed], landed + 0))  # + 0 widens it to 64 bits
     return float(from_start[goal])
 
 

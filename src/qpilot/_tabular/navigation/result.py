@@ -16,6 +16,14 @@ from qpilot._tabular.navigation.lesson import NO_MOVE
 from qpilot._tabular.navigation.world import COMPASS
 from qpilot._types import Bools, Floats, Ints
 
+# Why a scenario's problem is set apart, with each flaw's key in the JSON and what is said of it.
+SOUND, BLOCKED, UNREACHABLE, WRONG_LENGTH = range(4)
+FLAWS = {
+    BLOCKED: ("blocked", "a start or goal where the robot cannot stand"),
+    UNREACHABLE: ("unreachable", "no path"),
+    WRONG_LENGTH: ("wrong_length", "a published length that this map cannot give"),
+}
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class NavigationResult(Result):
@@ -30,13 +38,14 @@ class NavigationResult(Result):
     shortest_length: float  # the best there is, worked out from the map, which the learner never saw
     moves: int  # every move made while learning
     moves_to_optimal: int | None  # from this count on, the greedy path was a shortest one
-    cells: Ints  # those in which the robot has made a move
+    cells: Ints  # those that the robot knows to be free, or with slip or the paper's method, has moved in
     Q: Floats  # [cell, move], with moves clockwise from rightward
     policy: Ints  # [cell]: the greedy move, or −1
     learning_curve: Floats  # rows of moves, and the shortest length over the greedy path's
     frame_moves: list[int]  # snapshots, of which the last is the final state
     frame_values: NDArray[np.float32]  # [frame, cell]: max Q, or NaN before the cell was seen
     frame_routes: list[Ints]  # the greedy path's cells
+    interrupted: bool = False
 
     @property
     def path(self) -> Points:
@@ -95,7 +104,7 @@ class NavigationResult(Result):
         if slip:
             title = f"A policy {where}, for wheels that slip on {100 * slip:g}% of moves"
             rows = {"expected length": f"{self.length:.6g} {unit} ({best})"}
-        elif self.cause:
+        elif self.moves_to_optimal is None:
             title = f"A path {where}, NOT a shortest one"
             rows = {"length": f"{self.length:.6g} {unit} ({best})"}
         else:
@@ -123,19 +132,30 @@ class ScenarioResult(Result):
     lines: Ints  # in the scenario file
     ends: Ints  # [problem, start or goal, column or row]
     lengths: Floats  # infinite where the goal was not reached
-    best_lengths: Floats  # the published ones, where they hold for this robot
+    best_lengths: Floats  # the published ones where they hold, and else the judge's
     is_optimal: Bools
     moves: Ints
+    published_lengths: Floats
+    flaws: Ints  # SOUND, or why the problem is set apart
+    interrupted: bool = False
 
     def summary(self) -> dict[str, Any]:
         return {
             "problems": len(self.lengths),
             "solved": int(np.isfinite(self.lengths).sum()),
             "optimal": int(self.is_optimal.sum()),
+            **{key: int((self.flaws == flaw).sum()) for flaw, (key, _) in FLAWS.items()},
             "moves": int(self.moves.sum()),
         }
 
     def __str__(self) -> str:
-        return (
-            "{problems:,} problems on {map}: {solved:,} solved, {optimal:,} optimal, in {moves:,} moves."
-        ).format(map=self.grid.name, **self.summary())
+        counts = "{problems:,} problems on {map}: {solved:,} solved, {optimal:,} optimal, in {moves:,} moves."
+        lines = [counts.format(map=self.grid.name, **self.summary())]
+        for flaw, (_, words) in FLAWS.items():
+            if len(rows := np.flatnonzero(self.flaws == flaw)):
+                first = f"line {self.lines[rows[0]]}"
+                if flaw == WRONG_LENGTH:
+                    published, best = self.published_lengths[rows[0]], self.best_lengths[rows[0]]
+                    first += f", which says {published:.6g} where the shortest is {best:.6g}"
+                lines.append(f"Set apart: {len(rows):,} with {words}. The first is on {first}.")
+        return "\n".join(lines)

@@ -4,17 +4,20 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
 from qpilot._errors import InputError
+from qpilot._result import Result
 from qpilot._tabular import checks
 from qpilot._tabular.navigation import paper, slippery, sweep
 from qpilot._tabular.navigation.grid import UNKNOWN, spell
 from qpilot._tabular.navigation.judge import Judge, Verdict, shortest_length
 from qpilot._tabular.navigation.lesson import Lesson
 from qpilot._tabular.navigation.result import NavigationResult
+from qpilot._tabular.navigation.sensor import MAX_RANGE
 from qpilot._tabular.navigation.world import Reward, World
 from qpilot._tabular.settings import Choices, Settings
 
@@ -32,9 +35,18 @@ class Plan:
     reward: Reward
     steps: int | None
     paper: Settings | None  # None stands for the default method
+    sensor_range: float  # in the map's unit; 0 for no sensor
 
     @classmethod
-    def of(cls, method: Method | None, reward: Reward, steps: int | None, choices: Choices) -> "Plan":
+    def of(
+        cls,
+        world: World,
+        method: Method | None,
+        reward: Reward,
+        steps: int | None,
+        sensor_range: float,
+        choices: Choices,
+    ) -> "Plan":
         """Naming any of the paper's settings chooses its method."""
         named = [name for name, value in choices.items() if value is not None]
         method = method or ("paper" if named else "sweep")
@@ -43,12 +55,37 @@ class Plan:
         if named and method != "paper":
             raise InputError(f"{named[0]} is a setting of the method paper. The method {method} takes none.")
         steps = None if steps is None else checks.whole("steps", steps, 1, 10**14)
-        return cls(reward, steps, paper.settings(reward, choices) if method == "paper" else None)
+        settings = paper.settings(reward, choices) if method == "paper" else None
+        return cls(reward, steps, settings, _checked_range(sensor_range, world, method))
 
     def describe(self, world: World) -> dict[str, Any]:
         method = {"method": "paper"} | self.paper.in_use() if self.paper else {"method": "sweep"}
         robot = {"radius": world.radius, "directions": len(world.steps), "slip": world.slip}
+        robot |= {"sensor_range": self.sensor_range} if self.sensor_range else {}
         return method | {"reward": self.reward, "steps": self.steps} | robot
+
+
+def _checked_range(sensor_range: float, world: World, method: Method) -> float:
+    cell, unit = world.grid.resolution, world.grid.unit
+    if not checks.number("sensor_range", sensor_range, 0, MAX_RANGE * cell):
+        return 0.0
+    if method == "paper" or world.slip:
+        raise InputError(
+            "sensor_range is for the default method with sure moves. It does not go with slip or paper."
+        )
+    if sensor_range < cell:
+        raise InputError(
+            f"A sensor_range of {sensor_range:g} {unit} reaches no other cell. Give {cell:g} or more."
+        )
+    return float(sensor_range)
+
+
+@dataclass(frozen=True)
+class Watcher:
+    """`on_pause` is told now and then how far a run has come, and how to get its result so far."""
+
+    on_pause: Callable[[int, Callable[[], Result]], object] = lambda count, so_far: None
+    must_stop: Callable[[], bool] = lambda: False
 
 
 def run(
@@ -57,29 +94,38 @@ def run(
     goal: int,
     plan: Plan,
     rng: np.random.Generator,
-    on_pause: Callable[[int], object],
+    watcher: Watcher,
     detailed: bool = True,
 ) -> NavigationResult:
     """Learn one route. The result has a `cause` unless it is a shortest one.
 
-    `on_pause` is told the count of moves now and then. Without `detailed`, the learning curve is coarse.
+    Without `detailed`, the learning curve is coarse.
     """
     if plan.paper or world.slip:
         size = world.physics.lands.size * (250 if world.slip else 100)
         checks.fits_in_memory(size, f"Learning this on {world.grid.name}", "Use a coarser map.")
     judge = Judge(world, start, goal)
     record = _Record(world, judge)
+    unfinished = partial(record.result, start, goal, plan, interrupted=True)
     if 0 < judge.best < math.inf:
-        for lesson in _lessons(world, start, goal, plan, rng, detailed):
+        for lesson in _lessons(world, start, goal, plan, rng, watcher, detailed):
             record.add(lesson)
-            on_pause(lesson.moves)
+            if watcher.must_stop():
+                return unfinished()
+            watcher.on_pause(lesson.moves, unfinished)
             if plan.paper and not plan.steps and lesson.moves >= 1.5 * (record.shortest_since or math.inf):
                 break
     return record.result(start, goal, plan)
 
 
 def _lessons(
-    world: World, start: int, goal: int, plan: Plan, rng: np.random.Generator, detailed: bool
+    world: World,
+    start: int,
+    goal: int,
+    plan: Plan,
+    rng: np.random.Generator,
+    watcher: Watcher,
+    detailed: bool,
 ) -> Iterator[Lesson]:
     if plan.paper:
         pauses = _pauses(world.physics.lands.size, 1 / 32, plan.steps or PAPER_LIMIT)
@@ -87,7 +133,8 @@ def _lessons(
     if world.slip:
         return slippery.learn(world.physics, start, goal, rng, _pauses(len(world.cells), 1 / 4, plan.steps))
     pauses = _pauses(16 if detailed else 2**19, 1 / 4, plan.steps)
-    return sweep.learn(world.physics, start, goal, world.beeline(goal), rng, pauses)
+    reach = round(plan.sensor_range / world.grid.resolution, 9)
+    return sweep.learn(world, start, goal, reach, rng, pauses, watcher.must_stop)
 
 
 def _pauses(least: int, growth: float, last: int | None) -> Iterator[int]:
@@ -112,22 +159,23 @@ class _Record:
 
     def add(self, lesson: Lesson) -> None:
         if self.lesson.moves >= 1.2 * (self.frames[-1][0] if self.frames else 1):
-            self._snapshot()
+            self.frames.append(self._frame())
         if lesson.policy is not self.lesson.policy:
             self.verdict = self.judge.verdict(lesson.full_policy(len(self.world.cells)))
         self.lesson = lesson
         self.shortest_since = (self.shortest_since or lesson.moves) if self.verdict.is_shortest else None
         self.curve.append((lesson.moves, self.judge.best / self.verdict.length))
 
-    def _snapshot(self) -> None:
+    def _frame(self) -> tuple[int, Any, Any, Verdict]:
         moves, states, Q, _ = self.lesson
-        self.frames.append((moves, states, Q.max(axis=1).astype(np.float32), self.verdict))
+        return moves, states, Q.max(axis=1).astype(np.float32), self.verdict
 
-    def result(self, start: int, goal: int, plan: Plan) -> NavigationResult:
-        self._snapshot()
+    def result(self, start: int, goal: int, plan: Plan, interrupted: bool = False) -> NavigationResult:
+        frames = [*self.frames, self._frame()][-FRAMES:]
+        unfinished = f"The learning was not finished after {self.lesson.moves:,} moves."
         world, lesson, scale = self.world, self.lesson, self.world.grid.resolution
-        values = np.full((len(self.frames), len(lesson.states)), np.nan, np.float32)
-        for row, (_, states, value, _) in zip(values, self.frames, strict=True):
+        values = np.full((len(frames), len(lesson.states)), np.nan, np.float32)
+        for row, (_, states, value, _) in zip(values, frames, strict=True):
             row[np.searchsorted(lesson.states, states)] = value
         Q = lesson.Q
         if plan.reward == "step":
@@ -146,10 +194,11 @@ class _Record:
             Q=Q,
             policy=lesson.policy,
             learning_curve=np.array(self.curve),
-            frame_moves=[frame[0] for frame in self.frames],
+            frame_moves=[frame[0] for frame in frames],
             frame_values=values,
-            frame_routes=[world.cells[frame[3].route] for frame in self.frames],
-            cause=self._cause(start, goal, plan),
+            frame_routes=[world.cells[frame[3].route] for frame in frames],
+            interrupted=interrupted,
+            cause=unfinished if interrupted else self._cause(start, goal, plan),
         )
 
     def _cause(self, start: int, goal: int, plan: Plan) -> str | None:

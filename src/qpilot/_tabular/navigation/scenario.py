@@ -1,21 +1,21 @@
-"""Learn many problems on one map, side by side, and hold each to its published length."""
+"""Learn many problems on one map, and hold each to its published length."""
 
 import math
-from collections.abc import Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from threading import Event
 from typing import NamedTuple
 
 import numpy as np
 
 from qpilot._errors import InputError
-from qpilot._progress import progress_bar
-from qpilot._tabular.navigation.result import ScenarioResult
-from qpilot._tabular.navigation.run import Plan, run
+from qpilot._tabular.navigation.result import BLOCKED, SOUND, UNREACHABLE, WRONG_LENGTH, ScenarioResult
+from qpilot._tabular.navigation.run import Plan, Watcher, run
 from qpilot._tabular.navigation.world import World
 from qpilot._tabular.training import usable_cores
 
-ROUNDING = 0.0051  # of published lengths
+ROUNDING, RELATIVE_ROUNDING = 0.0051, 5.1e-6  # lengths are published to two decimals, or to six digits
 STATES_AT_ONCE = 750_000  # over all threads, which bounds the memory
 
 
@@ -31,65 +31,99 @@ class _Score(NamedTuple):
     best_length: float
     is_optimal: bool
     moves: int
+    flaw: int
 
 
 def run_scenario(
-    world: World, problems: Sequence[Problem], plan: Plan, rng: np.random.Generator, progress: bool
+    world: World, problems: Sequence[Problem], plan: Plan, rng: np.random.Generator, watcher: Watcher
 ) -> ScenarioResult:
-    """The result has a `cause` unless every problem is solved at its best length."""
-    stop = Event()
-
-    def check_stop(moves: int) -> None:
-        if stop.is_set():
-            raise CancelledError
-
-    def score(problem: Problem, ends: tuple[int, int] | None, rng: np.random.Generator) -> _Score:
-        if ends is None:
-            return _Score(math.inf, math.inf, False, 0)
-        result = run(world, *ends, plan, rng, check_stop, detailed=False)
-        if world.radius or world.slip or len(world.steps) != 8:  # the published length is another robot's
-            return _Score(result.length, result.shortest_length, not result.cause, result.moves)
-        agrees = abs(result.length - problem.length) <= ROUNDING
-        return _Score(result.length, problem.length, agrees and not result.cause, result.moves)
-
+    """The result has a `cause` unless every sound problem is solved at its best length."""
+    has_ended = Event()
+    each = Watcher(must_stop=lambda: has_ended.is_set() or watcher.must_stop())
     places = [_locate(world, problem) for problem in problems]
-    threads = max(1, min(usable_cores(), STATES_AT_ONCE // len(world.cells)))
-    scores = []
-    with ThreadPoolExecutor(threads) as pool, progress_bar(len(problems), "problems", progress) as bar:
+    # The navigator's steps hold the GIL, so only the other learners gain from threads.
+    threads = min(usable_cores(), STATES_AT_ONCE // len(world.cells)) if plan.paper or world.slip else 1
+    scores: list[_Score] = []
+    so_far: Callable[[], ScenarioResult] = partial(_result, world, problems, plan, scores)
+    with ThreadPoolExecutor(max(1, threads)) as pool:
         try:
-            for outcome in pool.map(score, problems, places, rng.spawn(len(problems))):
-                scores.append(outcome)
-                bar.update()
+            for score in pool.map(
+                partial(_score, world, plan, each), problems, places, rng.spawn(len(problems))
+            ):
+                if score is None:
+                    break
+                scores.append(score)
+                watcher.on_pause(len(scores), so_far)
         finally:
-            stop.set()
-
-    lengths, best_lengths, is_optimal, moves = map(np.array, zip(*scores, strict=True))
-    lines, ends = np.array([p.line for p in problems]), np.array([(p.start, p.goal) for p in problems])
-    settings, cause = plan.describe(world), _cause(problems, scores)
-    return ScenarioResult(
-        world.grid, settings, lines, ends, lengths, best_lengths, is_optimal, moves, cause=cause
-    )
+            has_ended.set()
+            pool.shutdown(cancel_futures=True)
+    return so_far()
 
 
 def _locate(world: World, problem: Problem) -> tuple[int, int] | None:
-    """The start and the goal, or None where this robot is too wide to stand on one."""
+    """The start and the goal, or None where the robot cannot stand on one."""
     try:
-        return world.locate(problem.start, "start"), world.locate(problem.goal, "goal")
+        cells = [world.grid.cell(problem.start, "start"), world.grid.cell(problem.goal, "goal")]
     except InputError as error:
-        if world.radius and all(world.grid.is_free(cell) for cell in (problem.start, problem.goal)):
-            return None
         raise InputError(f"Line {problem.line} of the scenario: {error}") from None
+    start, goal = world.states(np.array(cells)).tolist()
+    return (start, goal) if min(start, goal) >= 0 else None
+
+
+def _score(
+    world: World,
+    plan: Plan,
+    watcher: Watcher,
+    problem: Problem,
+    ends: tuple[int, int] | None,
+    rng: np.random.Generator,
+) -> _Score | None:
+    """None if it was stopped."""
+    if ends is None:
+        return _Score(math.inf, math.inf, False, 0, BLOCKED)
+    result = run(world, *ends, plan, rng, watcher, detailed=False)
+    if result.interrupted:
+        return None
+    best = result.shortest_length
+    if best == math.inf:
+        flaw = UNREACHABLE
+    elif world.radius or world.slip or len(world.steps) != 8:  # the published length is another robot's
+        flaw = SOUND
+    elif math.isclose(best, problem.length, rel_tol=RELATIVE_ROUNDING, abs_tol=ROUNDING):
+        flaw, best = SOUND, problem.length
+    else:
+        flaw = WRONG_LENGTH
+    return _Score(result.length, best, flaw == SOUND and not result.cause, result.moves, flaw)
+
+
+def _result(world: World, asked: Sequence[Problem], plan: Plan, scores: list[_Score]) -> ScenarioResult:
+    problems, is_unfinished = asked[: len(scores)], len(scores) < len(asked)
+    lengths, best_lengths, is_optimal, moves, flaws = np.array(scores, float).reshape(-1, 5).T
+    unfinished = f"Only {len(scores):,} of {len(asked):,} problems were finished."
+    return ScenarioResult(
+        grid=world.grid,
+        settings=plan.describe(world),
+        lines=np.array([problem.line for problem in problems], int),
+        ends=np.array([(problem.start, problem.goal) for problem in problems], int).reshape(-1, 2, 2),
+        lengths=lengths,
+        best_lengths=best_lengths,
+        is_optimal=is_optimal.astype(bool),
+        moves=moves.astype(int),
+        published_lengths=np.array([problem.length for problem in problems]),
+        flaws=flaws.astype(int),
+        interrupted=is_unfinished,
+        cause=unfinished if is_unfinished else _cause(problems, scores),
+    )
 
 
 def _cause(problems: Sequence[Problem], scores: list[_Score]) -> str | None:
-    misses = [
-        (problem, score) for problem, score in zip(problems, scores, strict=True) if not score.is_optimal
-    ]
+    sound = [(problem, score) for problem, score in zip(problems, scores, strict=True) if score.flaw == SOUND]
+    misses = [(problem, score) for problem, score in sound if not score.is_optimal]
     if not misses:
         return None
     problem, score = misses[0]
     found = f"the path has length {score.length:.6g}, against {score.best_length:.6g}"
     return (
-        f"{len(misses):,} of {len(problems):,} problems missed their best length. The first is on "
+        f"{len(misses):,} of {len(sound):,} problems missed their best length. The first is on "
         f"line {problem.line}, where {found if score.length < math.inf else 'no path was found'}."
     )

@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 from qpilot._errors import InputError
 from qpilot._tabular import checks
 from qpilot._tabular.navigation.grid import FREE, UNKNOWN, WALL, WATER, GridMap, spell
+from qpilot._tabular.navigation.lesson import STEPS, check_directions
 from qpilot._tabular.navigation.replay import Outcomes
 from qpilot._tabular.task import Task
-from qpilot._types import Floats, Ints
+from qpilot._types import Bools, Floats, Ints
 
-# (column, row) steps, clockwise from east. Every second one makes the set of four.
-COMPASS = np.array([(1, 0), (1, 1), (0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1)])
+COMPASS = np.array(STEPS)
 MAX_STATES = 4096 * 4096
 MAX_SLIP = 0.9
 
@@ -34,9 +34,9 @@ class World:
     """A state is a cell in which the robot fits. No move cuts a corner."""
 
     def __init__(self, grid: GridMap, radius: float | None, directions: int, slip: float) -> None:
-        _check(grid, radius, directions, slip)
+        _check(grid, radius, slip)
         self.grid, self.radius, self.slip = grid, float(radius or 0), float(slip)
-        self.steps: Ints = COMPASS[:: 8 // int(directions)]
+        self.steps: Ints = COMPASS[:: 8 // check_directions(directions)]
         self.cells: Ints = _cells_that_fit(grid, self.radius)
         self._states = np.full(np.add(grid.terrain.shape, 2), -1, np.int32)  # with a border of -1
         self._states[self.cells[:, 1] + 1, self.cells[:, 0] + 1] = np.arange(len(self.cells))
@@ -57,6 +57,17 @@ class World:
         nearest = self.grid.points(self.cells[np.hypot(*(self.cells - cell).T).argmin()])
         raise InputError(
             f"The {role} {spell(point)} is {trouble}. The nearest free place is {spell(nearest)}."
+        )
+
+    def states(self, cells: Ints) -> Ints:
+        """The state of each (column, row), or −1 where the robot does not fit."""
+        return self._states[cells[:, 1] + 1, cells[:, 0] + 1].astype(np.int64)
+
+    def room(self, state: int) -> Bools:
+        """[row + 1, column + 1]: whether the robot fits, on ground of the kind on which it is in this state."""
+        column, row = self.cells[state]
+        return np.asarray(
+            (self._states >= 0) & np.pad(self.grid.terrain == self.grid.terrain[row, column], 1)
         )
 
     def beeline(self, goal: int) -> Floats:
@@ -98,7 +109,7 @@ class World:
 
 def _cells_that_fit(grid: GridMap, radius: float) -> Ints:
     """The cells on whose centre a disc of this radius overlaps no obstacle and no unknown space."""
-    passable = grid.terrain == FREE if radius else np.isin(grid.terrain, (FREE, WATER))
+    passable = grid.terrain == FREE if radius else grid.terrain <= WATER
     count = np.count_nonzero(passable)
     if not 0 < count <= MAX_STATES:
         raise InputError(f"{grid.name} has {count:,} free cells. A map needs 1 to {MAX_STATES:,}.")
@@ -111,7 +122,7 @@ def _cells_that_fit(grid: GridMap, radius: float) -> Ints:
     return cells
 
 
-def _check(grid: GridMap, radius: object, directions: object, slip: object) -> None:
+def _check(grid: GridMap, radius: object, slip: object) -> None:
     if radius is None and grid.origin:
         raise InputError(
             f"{grid.name} is a ROS map, so it needs the robot's radius in metres, as in --radius 0.2. "
@@ -119,5 +130,3 @@ def _check(grid: GridMap, radius: object, directions: object, slip: object) -> N
         )
     checks.number("radius", 0 if radius is None else radius, 0)
     checks.number("slip", slip, 0, MAX_SLIP)
-    if directions not in (4, 8):
-        raise InputError(f"directions must be 4 or 8, not {directions!r}.")

@@ -1,5 +1,7 @@
-"""How many moves the default navigator needs, beside textbook Q-learning."""
+"""How many moves the navigator needs, driven from outside, beside the rivals that have the same senses."""
 
+import math
+from functools import partial
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -7,11 +9,41 @@ import numpy as np
 
 import qpilot
 from benchmarks.markdown import table
+from benchmarks.navigation_rivals import HeuristicQ, RTAAStar, sight
 from qpilot._io.maps import read_map
 from qpilot._io.maps.scenario import read_scenario
+from qpilot._tabular.navigation.grid import FREE
+from qpilot._tabular.navigation.judge import shortest_length
+from qpilot._tabular.navigation.robot.navigator import Navigator
+from qpilot._tabular.navigation.world import World
+from tests.navigation import reference
 
-TITLE = "Navigation: moves to a shortest path"
-PROBLEMS = 8
+TITLE = "Navigation: moves to a shortest trip"
+PROBLEMS, PROBLEMS_ON_A_LARGE_MAP = 40, 6
+RADIUS = 4  # of the sensor
+BORDER = RADIUS + 1
+LIMIT = 500_000  # moves
+LOOKAHEADS = (16, 128)
+
+
+class Ours:
+    def __init__(self, shape, goal, radius):
+        self.robot, self.sight = Navigator(goal), sight(radius)
+
+    def trip(self, walls, position, limit):
+        self.robot.reset()
+        moves = length = 0
+        while moves < limit and (move := self.robot.step(position, *self.look(walls, position))):
+            position = reference.move(walls, position, move)
+            moves, length = moves + 1, length + math.hypot(*move)
+        return moves, length
+
+    def look(self, walls, position):
+        if not len(self.sight):
+            return (), ()
+        cells = self.sight + position
+        is_blocked = walls[cells[:, 1], cells[:, 0]]
+        return cells[is_blocked], cells[~is_blocked]
 
 
 def scenarios(data):
@@ -20,50 +52,96 @@ def scenarios(data):
     return [(path, next(path.parent.glob(f"{path.stem}*.scen"))) for path in maps]
 
 
-def textbook_moves(path, problem, seed):
-    """The moves until its greedy path is first a shortest one, or None."""
-    try:
-        result = qpilot.navigate(
-            path, problem.start, problem.goal, rng=seed, discount=1, learning_rate=0.1, progress=False
-        )
-    except qpilot.NotLearned:
-        return None
-    _, _, moves, efficiency = result.curve()
-    return moves[np.argmax(efficiency > 1 - 1e-9)]
+def best_length(walls, start, goal):
+    world = World(read_map(walls), 0, 8, 0)
+    ends = world.states(np.array([start, goal])).tolist()
+    return shortest_length(world, *ends) if min(ends) >= 0 else math.inf
+
+
+def fallen_wall(walls, start, goal, best):
+    """The shortest straight wall across the path that lengthens it and leaves a way, with the new length."""
+    path = qpilot.navigate(walls, start, goal, sensor_range=20, progress=False).path
+    for half in (0, 1, 2, 4, 8, 16):
+        for k in (len(path) // 2, len(path) // 4, 3 * len(path) // 4):
+            (x, y), fallen = path[k], walls.copy()
+            if path[k - 1][0] != x:
+                fallen[max(0, y - half) : y + half + 1, x] = True
+            else:
+                fallen[y, max(0, x - half) : x + half + 1] = True
+            if best + 0.01 < (length := best_length(fallen, start, goal)) < math.inf:
+                return [(fallen, length)]
+    return []
+
+
+def moves_to_shortest(agent, walls, start, best):
+    """All moves, to the end of the first trip that is a shortest one. At most LIMIT."""
+    total = 0
+    while total < LIMIT:
+        moves, length = agent.trip(walls, start, LIMIT - total)
+        total += moves
+        if length < best + 1e-4:
+            break
+    return total
 
 
 def compare(path, scenario):
-    """Geometric means of the textbook's moves, the default's to a shortest path, and the default's in all."""
-    problems = sorted(read_scenario(scenario, read_map(path)), key=lambda problem: -problem.length)
-    counts = []
-    for seed in range(PROBLEMS):
-        problem = problems[int((seed + 0.5) * len(problems) / PROBLEMS)]
-        textbook = textbook_moves(path, problem, seed)
-        if textbook is None:
-            return None
-        ours = qpilot.navigate(path, problem.start, problem.goal, rng=seed, progress=False)
-        counts.append((textbook, ours.moves_to_optimal, ours.moves))
-    return [geometric_mean(column) for column in zip(*counts, strict=True)]
+    """{(radius, phase): a row for each problem, of our moves and each rival's}."""
+    grid = read_map(path)
+    walls = np.pad(grid.terrain != FREE, BORDER, constant_values=True)
+    problems = sorted((p for p in read_scenario(scenario, grid) if p.length), key=lambda p: p.length)
+    count, rows = PROBLEMS if grid.terrain.size < 2**18 else PROBLEMS_ON_A_LARGE_MAP, {}
+    for k in range(count):
+        problem = problems[int((k + 0.5) * len(problems) / count)]
+        start, goal = (tuple(np.add(end, BORDER).tolist()) for end in (problem.start, problem.goal))
+        best = best_length(walls, start, goal)
+        worlds = [(walls, best), *fallen_wall(walls, start, goal, best)]
+        for radius in (0, RADIUS):
+            makers = [Ours, RTAAStar, *(partial(RTAAStar, lookahead=n) for n in LOOKAHEADS)]
+            agents = [make(walls.shape, goal, radius=radius) for make in makers]
+            agents += [] if radius else [HeuristicQ(walls.shape, goal)]
+            for phase, (world, length) in enumerate(worlds):
+                counts = [moves_to_shortest(agent, world, start, length) for agent in agents]
+                rows.setdefault((radius, phase), []).append(counts)
+    return rows
+
+
+def section(results, radius, phase):
+    rows = []
+    for name, counts in results.items():
+        if (radius, phase) in counts:
+            ours, *rivals = np.sum(counts[radius, phase], axis=0).tolist()
+            rows.append([name, len(counts[radius, phase]), ours, *(rival / ours for rival in rivals)])
+    means = [geometric_mean(column) for column in list(zip(*rows, strict=True))[3:]]
+    rivals = ["replanner", *(f"RTAA* {n}" for n in LOOKAHEADS), "heuristic Q"][: len(means)]
+    return table(["map", "problems", "our moves", *rivals], [*rows, ["**geometric mean**", "", "", *means]])
 
 
 def run(data: Path) -> str:
-    rows, unfinished = [], []
-    for path, scenario in scenarios(data):
-        if counts := compare(path, scenario):
-            textbook, found, proved = counts
-            rows.append([path.stem, textbook, found, proved, textbook / found, textbook / proved])
-        else:
-            unfinished.append(path.stem)
-    means = [geometric_mean(row[column] for row in rows) for column in (4, 5)]
-    header = ["map", "textbook", "default: found", "default: in all", "ratio: found", "ratio: in all"]
+    results = {path.stem: compare(path, scenario) for path, scenario in scenarios(data)}
     return f"""\
-Geometric means over {PROBLEMS} problems a map, spread evenly by length. The textbook has α = 0.1, γ = 1, a
-table of zeros, and an ε that falls from 0.9 to 0.05, halving the gap every 100 episodes. Its count ends
-when its greedy path is first a shortest one, though it cannot know that. "Found" is the same count for the
-default. "In all" is the default's `moves`, which goes on until it has proved the path shortest.
+Each robot makes trips from the start until one is a shortest one, and every move counts, bumps too. The problems
+are spread evenly by length, and their moves are summed. A rival's column is its sum over `Navigator`'s, so above
+1 we are ahead. A rival is stopped at {LIMIT:,} moves on a problem, which understates our lead on the large maps.
 
-{table(header, [*rows, ["**geometric mean**", "", "", "", *means]])}
+The replanner is Adaptive A*, which like D* Lite plans a shortest way through unknown cells after each surprise.
+RTAA* is real-time search with a lookahead of that many cells, and becomes the replanner as its lookahead grows.
+Heuristic Q is Q-learning with α = 1 and ε = 0, from the beeline. The navigator's design was chosen on other
+samples from the same scenario files.
 
-Left out, since the textbook did not finish a problem within 500 million moves:
-{", ".join(unfinished) or "none"}.
+With bumps alone:
+
+{section(results, 0, 0)}
+
+Then a wall falls across the path, and the count begins again. A problem is left out if no wall tried both
+lengthens its path and leaves one.
+
+{section(results, 0, 1)}
+
+With a sensor that sees every cell within {RADIUS}:
+
+{section(results, RADIUS, 0)}
+
+With that sensor, after the wall falls:
+
+{section(results, RADIUS, 1)}
 """

@@ -7,7 +7,9 @@ from qpilot._tabular.navigation.world import World
 from qpilot._types import Bools, Ints
 
 MAX_RANGE = 1024  # cells; a lidar of 50 m on a map of 5 cm
-FINE_RIM = 64  # gives rays under a degree apart, as a lidar's are, so that few cells of a grazed wall are missed
+FINE_RIM = (
+    64  # gives rays under a degree apart, as a lidar's are, so that few cells of a grazed wall are missed
+)
 
 
 class Sensor:

@@ -1,7 +1,7 @@
 """The navigator's rivals, compiled, with the senses that it has.
 
-They are also told the size of the map, which only helps them. A cell is row × width + column, on a map that has
-a border of walls. Each `trip` returns its moves and its length, bumps included, and keeps what it has learned.
+A cell is row × width + column, on a map whose border of walls is so thick that its size tells them nothing.
+Each `trip` returns its moves and its length, bumps included, and keeps what it has learned.
 """
 
 import math
@@ -44,16 +44,15 @@ class HeuristicQ:
 class RTAAStar:
     """Real-Time Adaptive A*. With an endless lookahead it is Adaptive A*, a replanner like D* Lite.
 
-    It takes unknown cells for free, and searches again when its plan ends or is blocked. With `deduces`, a
-    failed diagonal with two cells known to be free marks the third as a wall.
+    It takes unknown cells for free, and searches again when its plan ends or is blocked.
     """
 
-    def __init__(self, shape, goal, lookahead=2**62, radius=0, deduces=True):
+    def __init__(self, shape, goal, lookahead=2**62, radius=0):
         self.goal, self.h = goal[1] * shape[1] + goal[0], beelines(shape, goal)
-        self.known = np.pad(np.zeros(np.subtract(shape, 2), np.uint8), 1, constant_values=UNKNOWN).ravel()
+        self.known = np.full(len(self.h), UNKNOWN, np.uint8)
         self.failed = np.zeros((len(self.h), 8), bool)
         self.notes = np.zeros((3, len(self.h) + 1), np.int64)
-        self.settings = lookahead, sight(radius), deduces
+        self.settings = lookahead, sight(radius)
 
     def trip(self, walls, start, limit):
         ends = start[1] * walls.shape[1] + start[0], self.goal
@@ -122,7 +121,7 @@ def _search(width, origin, goal, h, known, failed, notes, lookahead):
 
 
 @njit(cache=True)
-def _search_trip(walls, width, cell, goal, h, known, failed, notes, lookahead, sight, deduces, limit):
+def _search_trip(walls, width, cell, goal, h, known, failed, notes, lookahead, sight, limit):
     moves = length = 0
     plan = [0][:0]
     while cell != goal and moves < limit:
@@ -142,17 +141,14 @@ def _search_trip(walls, width, cell, goal, h, known, failed, notes, lookahead, s
             plan = _search(width, cell, goal, h, known, failed, notes, lookahead)
         move = plan.pop()
         moves, length = moves + 1, length + LENGTHS[move]
-        target, one, other = touched = _touched(width, cell, move)
+        target, one, other = _touched(width, cell, move)
         if not (walls[target] or walls[one] or walls[other]):
             known[one] = known[other] = FREE
             cell = target
             continue
         plan = plan[:0]
-        suspects = [each for each in touched if known[each] != FREE]
         if move % 2 == 0:
             known[target] = WALL
-        elif deduces and len(suspects) == 1:
-            known[suspects[0]] = WALL
         else:  # neither diagonal of these four cells works, either way
             back, across = (move + 4) % 8, move ^ 2
             failed[cell, move] = failed[target, back] = failed[one, across] = failed[other, across ^ 4] = True

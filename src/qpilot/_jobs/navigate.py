@@ -21,13 +21,15 @@ TYPICAL_STEPS = 2_000_000  # sets the span of a schedule where neither it nor --
 def _write_path(result: NavigationResult, path: Path) -> None:
     from qpilot._io.csv_out import write_csv
 
-    write_csv(path, ["x", "y"], result.path.tolist())
+    if not result.cause:
+        write_csv(path, ["x", "y"], result.path.tolist())
 
 
 def _write_policy(result: NavigationResult, path: Path) -> None:
     from qpilot._io.csv_out import write_csv
 
-    write_csv(path, ["x", "y", "next_x", "next_y"], result.policy_table().tolist())
+    if not result.cause:
+        write_csv(path, ["x", "y", "next_x", "next_y"], result.policy_table().tolist())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,8 +81,8 @@ def run(options: Options) -> NavigationResult | ScenarioResult:
     except KeyboardInterrupt as interrupt:
         if not (result := getattr(interrupt, "unfinished", None)):
             raise
-        cause = f"The run was interrupted. {result.cause or ''}".strip()
-        raise NotLearned(cause, replace(result, interrupted=True)) from None
+        unfinished: NavigationResult | ScenarioResult = replace(result, interrupted=True)
+        return unfinished
 
 
 def check(options: Options) -> None:

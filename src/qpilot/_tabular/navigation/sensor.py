@@ -7,9 +7,8 @@ from qpilot._tabular.navigation.world import World
 from qpilot._types import Bools, Ints
 
 MAX_RANGE = 1024  # cells; a lidar of 50 m on a map of 5 cm
-FINE_RIM = (
-    64  # gives rays under a degree apart, as a lidar's are, so that few cells of a grazed wall are missed
-)
+# Rays under a degree apart, as a lidar's are, miss few cells of a wall that they graze.
+FINE_RIM = 64
 
 
 class Sensor:

@@ -12,6 +12,7 @@ from qpilot._tabular.policy import TablePolicy
 from qpilot._types import Floats, Ints
 
 MASKED_CASES = 200  # of the self-test
+SHEET_ROWS = 2**20 - 1  # that a spreadsheet opens, below the header
 
 
 def export_table(policy: TablePolicy, name: str, precision: text.Precision) -> text.Exported:
@@ -24,7 +25,12 @@ def export_table(policy: TablePolicy, name: str, precision: text.Precision) -> t
         raise InputError(
             f"The observations or actions hold whole numbers too large for C's {precision} or long."
         )
-    tried = text.spread(len(codes), 2 * (len(states.numbers) + len(actions.numbers)))
+    every = np.arange(len(codes))
+    visited = every if policy.visits is None else every[policy.visits.any(1)[states.rows]]
+    tried = every[text.spread(len(every), numbers_each := 2 * (len(states.numbers) + len(actions.numbers)))]
+    if len(tried) < len(every):  # a sample, and so of the states that matter
+        tried = np.union1d(visited[text.spread(len(visited), 2 * numbers_each)], tried[::20])
+    listed = every if len(every) <= SHEET_ROWS else visited
     files = text.c_files(
         "policy",
         name,
@@ -41,7 +47,9 @@ def export_table(policy: TablePolicy, name: str, precision: text.Precision) -> t
         texts=len(states.texts),
     )
     return text.Exported(
-        files | {f"{name}.csv": _csv(policy, states, actions, codes)}, len(codes), len(tried)
+        files | {f"{name}.csv": _csv(policy, states, actions, states.rows[listed], codes[listed])},
+        len(codes),
+        len(tried),
     )
 
 
@@ -51,14 +59,17 @@ def _constants(
     numbers, real = states.numbers, text.REALS[precision]
     # Many states rank the actions alike, so each ranking is kept once, after the action for no mask.
     rankings = np.column_stack([policy.greedy, np.argsort(-policy.Q, axis=1, kind="stable")])
-    distinct, ranking_of = np.unique(rankings, axis=0, return_inverse=True)
+    as_bytes = (
+        rankings.astype(np.uint16, order="C").view(f"V{2 * rankings.shape[1]}").ravel()
+    )  # quick to sort
+    _, firsts, ranking_of = np.unique(as_bytes, return_index=True, return_inverse=True)
     tables = [
         text.integers("is_binned", [number.edges is not None for number in numbers]),
         text.integers("first_code", [-1 if one.is_text else max(one.first, -exact) for one in numbers]),
         text.integers("last_code", [min(number.last, exact) for number in numbers]),
         text.reals("edges", np.concatenate([_edges(number, real) for number in numbers]), precision),
         text.integers("first_edge", np.cumsum([0, *(len(number.edges or ()) for number in numbers[:-1])])),
-        text.integers("rankings", distinct),
+        text.integers("rankings", rankings[firsts]),
         text.integers("ranking_of", ranking_of),
         text.integers("actions", actions.codes()),
     ]
@@ -120,9 +131,9 @@ def _layout(states: States, array: str) -> str:
     return "\n".join(lines)
 
 
-def _csv(policy: TablePolicy, states: States, actions: States, codes: Ints) -> bytes:
-    """A row for each state. A real number x is in the bin for which low ≤ x < high."""
-    columns: list[tuple[str, Any]] = [("state", states.rows)]
+def _csv(policy: TablePolicy, states: States, actions: States, rows: Ints, codes: Ints) -> bytes:
+    """A line for each of these rows. A real number x is in the bin for which low ≤ x < high."""
+    columns: list[tuple[str, Any]] = [("state", rows)]
     for number, own in zip(states.numbers, codes.T, strict=True):
         if number.edges is not None:
             ends = np.array([-np.inf, *number.edges, np.inf])
@@ -130,10 +141,10 @@ def _csv(policy: TablePolicy, states: States, actions: States, codes: Ints) -> b
         else:
             columns.append((number.name, np.array(states.texts, object)[own] if number.is_text else own))
     if policy.visits is not None:
-        columns.append(("visits", policy.visits.sum(1)[states.rows]))
-    values, Q = actions.codes(), policy.Q[states.rows]
+        columns.append(("visits", policy.visits.sum(1)[rows]))
+    values, Q = actions.codes(), policy.Q[rows]
     Q[abs(Q) < np.finfo(float).tiny] = 0  # a spreadsheet takes a subnormal number for text
-    columns += zip([one.name for one in actions.numbers], values[policy.greedy[states.rows]].T, strict=True)
+    columns += zip([one.name for one in actions.numbers], values[policy.greedy[rows]].T, strict=True)
     columns += zip([f"Q({' '.join(map(str, value))})" for value in values], Q.T, strict=True)
     return csv_bytes(
         [name for name, _ in columns], zip(*(cells.tolist() for _, cells in columns), strict=True)

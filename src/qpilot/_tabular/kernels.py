@@ -149,19 +149,13 @@ def _apply_mask(table: Table, s: Index) -> None:
 
 
 @inline
-def _chanciness(table: Table) -> Any:
-    """From 0, if no pair's outcome has ever varied, to 1 for a world of chance."""
-    run = table.run[0]
-    return min(1.0, run.varied / (CHANCY_SHARE * max(run.seen, 1) * table.Q.shape[1]))
-
-
-@inline
 def _exploration(table: Table, aids: Aids | None, s: Index) -> Any:
     """ε, or the temperature, in state s. On the clock "visits" it counts the visits to s."""
     schedule, visits = table.rules[0].exploration, 0
     if aids is not None:
         if schedule.form == CHANCE_DRIVEN:
-            return max(schedule.end, schedule.start * _chanciness(table))
+            varied, enough = table.run[0].varied, CHANCY_SHARE * table.run[0].seen * table.Q.shape[1]
+            return schedule.start if varied >= enough else max(schedule.end, schedule.start * varied / enough)
         if schedule.form == ERROR_DRIVEN:
             note = aids.notes[s]
             share = note.error / note.peak_error if note.peak_error else 1.0
@@ -306,9 +300,10 @@ def _watch(table: Table, aids: Aids, pair: Any, outcome: Any, total: float, kind
     odds ← max(odds · q / p, u / p, 1), where p and q are its chances by all and by the recent outcomes, and
     u is an even chance. Unless the first is the largest, this outcome becomes the only recent one.
     """
-    p = (outcome.count + 1) / (total + kinds + 1)
-    q = (outcome.recent + p) / (pair.recent + 1)
-    ratio, afresh = q / p, max(1.0, 1 / (kinds + 1) / p)
+    rarity = (total + kinds + 1) / (
+        outcome.count + 1
+    )  # 1 / p, and q = (its recent count + p) / (all recent + 1)
+    ratio, afresh = (outcome.recent * rarity + 1) / (pair.recent + 1), max(1.0, rarity / (kinds + 1))
     if pair.odds * ratio > afresh:
         pair.odds *= ratio
     else:
@@ -400,7 +395,7 @@ def _replay(table: Table, aids: Aids, s: Index, arrived: bool) -> None:
     hope = run.highest + max(run.highest - run.lowest, 1e-100)
     top = allowed_top = -np.inf
     leak, boldness = _leak(table), _boldness(table)
-    is_certain = boldness == 1 and _chanciness(table) < 1
+    is_certain = boldness == 1 and run.varied < CHANCY_SHARE * run.seen * table.Q.shape[1]
     stale = run.patrol if run.steps < run.patrol_end else 0
     for a in range(table.Q.shape[1]):
         pair = aids.pairs[s, a]

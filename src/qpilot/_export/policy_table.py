@@ -26,7 +26,7 @@ def export_table(policy: TablePolicy, name: str, precision: text.Precision) -> t
             f"The observations or actions hold whole numbers too large for C's {precision} or long."
         )
     every = np.arange(len(codes))
-    visited = every if policy.visits is None else every[policy.visits.any(1)[states.rows]]
+    visited = every if policy.visits is None else np.flatnonzero(policy.visits[states.rows].sum(1))
     tried = every[text.spread(len(every), numbers_each := 2 * (len(states.numbers) + len(actions.numbers)))]
     if len(tried) < len(every):  # a sample, and so of the states that matter
         tried = np.union1d(visited[text.spread(len(visited), 2 * numbers_each)], tried[::20])

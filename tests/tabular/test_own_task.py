@@ -102,7 +102,7 @@ def test_an_option_that_no_file_can_hold_must_be_given_again(shop):
 def test_an_error_in_the_environment_loses_nothing(cli, shop):
     words = "train", "shop:Shop-v0", "--steps", 300, "--out", "run.npz"
     failed = cli(*words, "--env-options", '{"fails_at": 251}')
-    assert failed.status not in (0, 1)
+    assert failed.status == 3
     assert "the till is down (shop.py, line 23). Stopped by an error after 250 of 300" in failed.err
     assert cli(*words, "--resume", "run.npz").status == 0
     np.testing.assert_array_equal(qpilot.load("run.npz").Q, qpilot.learn("shop:Shop-v0", 300).Q)

@@ -92,8 +92,8 @@ def run(data):
 A maze of 9 × 6 cells changes after 30,000 steps, and the table counts the goals reached in the next 60,000. The two
 largest have twice the steps. Each figure is the mean of {SEEDS} seeds at γ = {GAMMA}. The usual textbook rule has
 α = 0.5 and ε = 0.05. The best is chosen afterwards for each row, from α = 0.1, 0.5 and 1 and ε = 0, 0.01 and 0.05.
-The factors are the default's goals over the textbook's. The learner's constants were chosen, with other seeds, on all rows
-but the two in which all walls move. Each step costs 1:
+The factors are the default's goals over the textbook's. The learner's constants were chosen, with other seeds, on
+all rows but the two in which all walls move. Each step costs 1:
 
 {table(header, costly)}
 

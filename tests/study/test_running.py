@@ -160,6 +160,14 @@ def test_a_failed_run_is_recorded_and_tried_again_later(study, monkeypatch):
     assert (again["resumed"], again["failed"]) == (8, 0)
 
 
+def test_ctrl_c_while_the_file_is_checked_stops_the_study(study, prize, tmp_path):
+    prize.write_text(
+        "class Pressed:\n    def __mul__(self, other): raise KeyboardInterrupt\nPRIZE = Pressed()"
+    )
+    assert study(OWN).status == 130
+    assert not (tmp_path / "out").exists()
+
+
 def test_a_folder_in_use_or_damaged_is_refused(study, tmp_path):
     study(LAKE)
     journal = tmp_path / "out" / "journal.sqlite"

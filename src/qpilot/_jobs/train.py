@@ -52,11 +52,9 @@ def run(options: Options) -> TrainResult:
 
 def check(options: Options) -> None:
     """Raise the errors that need no learning to find."""
-    if not options.resume:
-        with suppress(
-            NotLearned
-        ):  # the environment failed after its first step, and may not with another seed
-            _learn(options, min(options.steps, 1))
+    with suppress(NotLearned):  # the environment failed after its first step, and may not with another seed
+        if not options.resume and _learn(options, min(options.steps, 1)).interrupted:
+            raise KeyboardInterrupt  # it was meant for the study
 
 
 def _learn(options: Options, steps: int) -> TrainResult:

@@ -33,7 +33,6 @@ LONG_EPISODE_EVERY = 16
 CHANCY_SHARE = 0.1  # a world is one of chance once this share of its pairs have had more than one outcome
 CERTAIN_AFTER = 24  # equal outcomes, in any other world; one of chance 1/8 would have shown 19 times in 20
 
-
 UNDECIDED = uint32(2**32 - 1)  # in place of a state or an action
 _BARRIER = np.array([-np.inf, 0.0])  # added to the value of an action that is forbidden, or allowed
 

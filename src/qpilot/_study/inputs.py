@@ -2,6 +2,8 @@
 
 import hashlib
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -106,8 +108,18 @@ def located(value: Any, store: Path | None) -> Any:
     return value
 
 
-def copy_into(store: Path, files: list[InputFile]) -> None:
+@contextmanager
+def copied(files: list[InputFile], store: Path) -> Iterator[Path]:
     """Keep the files as the study first read them, so that no later edit reaches a run."""
+    shutil.rmtree(store, ignore_errors=True)
+    try:
+        _copy_into(store, files)
+        yield store
+    finally:
+        shutil.rmtree(store, ignore_errors=True)
+
+
+def _copy_into(store: Path, files: list[InputFile]) -> None:
     for file in files:
         copies = tuple(store / file.digest / file.stored_name(part) for part in file.parts)
         try:

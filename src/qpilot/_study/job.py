@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from contextlib import closing
 from dataclasses import MISSING, dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from qpilot._jobs.options import Done, argument, option
 from qpilot._progress import progress_bar
 from qpilot._study.cluster import run_on_cluster
 from qpilot._study.file import read_plan
-from qpilot._study.inputs import CodeFile, InputFile, check_unchanged, copy_into
+from qpilot._study.inputs import CodeFile, InputFile, check_unchanged, copied
 from qpilot._study.journal import Journal, open_journal
 from qpilot._study.local import run_locally, usable_cores
 from qpilot._study.plan import Plan
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from qpilot._study.findings import Findings
 
 JOURNAL, RUNS, SUMMARY, REPORT = "journal.sqlite", "runs.csv", "summary.csv", "report.html"
+STORE = ".qpilot-inputs"  # in the study's own folder, where the next run clears what a kill has left
 MAX_WORKERS = 1024
 _PRINTED_SETTINGS, _PRINTED_MEASURES = 30, 2
 
@@ -71,8 +71,9 @@ def _run_pending(plan: Plan, journal: Journal, options: Options) -> int:
     in_place: list[InputFile] = [
         file for file in plan.files if isinstance(file, CodeFile) and not options.dask
     ]
-    with tempfile.TemporaryDirectory(prefix="qpilot-") as folder:
-        copy_into(store := Path(folder), [file for file in plan.files if file not in in_place])
+    with copied(
+        [file for file in plan.files if file not in in_place], options.out.absolute() / STORE
+    ) as store:
         if options.dask is None:
             outcomes = run_locally(plan, store, journal.pending(), options.workers or usable_cores())
         else:

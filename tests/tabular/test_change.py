@@ -1,10 +1,11 @@
 """The default learner when the world changes, and when it only seems to."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
 from benchmarks.bench_tabular_change import USUAL, changes, goals
-from qpilot import QAgent
+from qpilot import QAgent, learn
 
 
 @pytest.mark.parametrize("name", ["the gap in a wall moves", "a shortcut opens", "the goal moves"])
@@ -36,6 +37,31 @@ def test_chance_is_not_taken_for_change(outcomes):
     for state, reward in zip(states.tolist(), rewards.tolist(), strict=True):
         agent.update(0, 0, reward, state, False)
     assert agent.Q[0, 0] == pytest.approx(rewards.mean(), rel=1e-9)
+
+
+def test_coarse_bins_are_not_taken_for_change():
+    learner = learn("CartPole-v1", 10_000, bins=3).learners[0]
+    assert (learner.aids.pairs["count"] == learner.table.visits).all()
+
+
+def test_real_numbers_with_no_chance_in_them_may_still_change():
+    class Lever(gym.Env):
+        observation_space, action_space, steps = gym.spaces.Box(0, 1, (1,)), gym.spaces.Discrete(20), 0
+
+        def reset(self, *, seed=None, options=None):
+            return np.float32([0.5]), {}
+
+        def step(self, action):
+            self.steps += 1
+            return (
+                np.float32([0.5]),
+                1.0 if action == 1 else 5.0 * (action == 0 and self.steps < 3000),
+                True,
+                False,
+                {},
+            )
+
+    assert learn(Lever(), 4000).act([0.5]) == 1
 
 
 def test_a_rare_prize_is_still_found_where_all_else_is_certain():

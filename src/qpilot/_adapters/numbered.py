@@ -13,7 +13,7 @@ import numpy as np
 from qpilot._adapters.toy_text import time_limit
 from qpilot._errors import InputError
 from qpilot._tabular import checks
-from qpilot._tabular.coding import Bins, Coding, Integers, Product, numbered, state_of
+from qpilot._tabular.coding import Bins, Coding, Integers, Product, leaves, numbered, state_of
 from qpilot._tabular.learner import Learner
 from qpilot._tabular.masks import checked_mask, joint_mask
 from qpilot._tabular.seen import Seen
@@ -37,6 +37,8 @@ class Numbered:
     ) -> None:
         self.env = env
         self.seen = observations if isinstance(observations, Seen) else None
+        space = observations.space if isinstance(observations, Seen) else observations
+        self.is_binned = space is not None and any(isinstance(leaf, Bins) for _, leaf in leaves(space))
         self.actions = [actions.value(a) for a in range(actions.size)]
         is_compound = not isinstance(self.actions[0], int)  # then the environment could change it in place
         self.step: Callable[[Any], Any] = (lambda a: env.step(deepcopy(a))) if is_compound else env.step

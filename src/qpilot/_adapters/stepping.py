@@ -32,6 +32,7 @@ class Stepper:
         is_patient = time_limit(numbered.env) or not learner.settings.replay
         self._patience = -1 if is_patient else PATIENCE
         self._numbered, self._bookmark, self._mailbox = numbered, bookmark, Mailbox(learner)
+        learner.table.run["binned"] = numbered.is_binned
         self._history = bookmark.actions = array("H", bookmark.actions)
         numbered.env.reset(seed=bookmark.seed)
         if bookmark.random_state:

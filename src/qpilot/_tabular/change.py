@@ -10,14 +10,18 @@ from qpilot._tabular.layout import Aids, Table
 CHANGE_ODDS = 1e7  # that prove a change; a false alarm comes about once in as many visits, or more rarely
 RECENT = 128  # outcomes at most, or a long past would hide a change
 SURPRISE = 1.5  # an outcome that multiplies the odds by more than this leaves its pair in need of a check
+CHANCY_SHARE = 0.1  # a world is one of chance once this share of its pairs have had more than one outcome
 LEVEL = 2  # the side of a reward that equals its pair's first
 
 # A patrol checks every pair again. These are in steps for each pair of the states that were met.
 PATROL_LENGTH = 5  # at most; a tour of a maze takes 2 or 3
 PATROL_EVERY = 100  # at least, so that in a steady world patrols take no more than a twentieth of the steps
-QUIET = (
-    20  # a change starts a patrol only after so long with none, since in bins some pair is always changing
-)
+QUIET = 20  # with no change, before one starts a patrol; those that follow it belong to the same event
+
+
+@inline
+def is_chancy(table: Table) -> Any:
+    return table.run[0].varied >= CHANCY_SHARE * table.run[0].seen * table.Q.shape[1]
 
 
 @inline
@@ -107,12 +111,14 @@ def count_outcome(table: Table, aids: Aids, pair: Any, r: float, state: Any) -> 
     outcome = aids.memory[place]
     _watch(table, aids, pair, outcome, total, kinds)
     run.varied += kinds == 1 and not outcome.count
-    has_changed = pair.odds > CHANGE_ODDS
-    if has_changed:
-        _forget(aids, pair)
-        run.varied -= 1
-        pair.first_reward, pair.checked, outcome.side = r, run.steps, LEVEL
-    _plan_patrol(run, run.seen * table.Q.shape[1], has_changed)
+    # What follows from a bin depends on where in it the policy leads, which is no change of the world.
+    if not (run.binned and is_chancy(table)):
+        has_changed = pair.odds > CHANGE_ODDS
+        if has_changed:
+            _forget(aids, pair)
+            run.varied -= 1
+            pair.first_reward, pair.checked, outcome.side = r, run.steps, LEVEL
+        _plan_patrol(run, run.seen * table.Q.shape[1], has_changed)
     outcome.count += 1
     pair.count += 1
     pair.rewards += r

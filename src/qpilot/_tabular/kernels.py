@@ -13,7 +13,7 @@ import numpy as np
 from numpy import uint32, uint64
 
 from qpilot._jit import inline, kernel
-from qpilot._tabular.change import count_outcome
+from qpilot._tabular.change import CHANCY_SHARE, count_outcome, is_chancy
 from qpilot._tabular.layout import Aids, Table, World
 from qpilot._types import Floats
 
@@ -30,8 +30,7 @@ REFUSED = -1
 
 EXPEDITION_EVERY, EXPEDITION_LENGTH = 250_000, 50_000  # steps
 LONG_EPISODE_EVERY = 16
-CHANCY_SHARE = 0.1  # a world is one of chance once this share of its pairs have had more than one outcome
-CERTAIN_AFTER = 24  # equal outcomes, in any other world; one of chance 1/8 would have shown 19 times in 20
+CERTAIN_AFTER = 24  # equal outcomes, in a world without chance; a chance of 1/8 would nearly always show
 
 UNDECIDED = uint32(2**32 - 1)  # in place of a state or an action
 _BARRIER = np.array([-np.inf, 0.0])  # added to the value of an action that is forbidden, or allowed
@@ -292,7 +291,7 @@ def _replay(table: Table, aids: Aids, s: Index, arrived: bool) -> None:
     hope = run.highest + max(run.highest - run.lowest, 1e-100)
     top = allowed_top = -np.inf
     leak, boldness = _leak(table), _boldness(table)
-    is_certain = boldness == 1 and run.varied < CHANCY_SHARE * run.seen * table.Q.shape[1]
+    is_certain = boldness == 1 and not is_chancy(table)
     stale = run.patrol if run.steps < run.patrol_end else 0
     for a in range(table.Q.shape[1]):
         pair = aids.pairs[s, a]

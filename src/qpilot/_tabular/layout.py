@@ -41,6 +41,7 @@ RUN = _record(
     cursor="i8",  # the place in Aids.seen that replay has reached
     credit="i8",  # transitions that replay may still go through
     skipped_expedition="i8",  # the latest that was needless, as new states turned up without it
+    binned="?",  # whether the states are bins of real numbers
     varied="i8",  # pairs that have had more than one outcome
     changed="i8",  # the step at which a pair was last found to have changed
     patrol="i8",  # the steps at which the latest patrol began, and ends

@@ -9,8 +9,7 @@ import qpilot
 from benchmarks.markdown import table
 from benchmarks.plants import Plant, load_plants, random_plant, reference_log, sampled_excess, sampled_optimum
 from qpilot._adapters.box_env import BoxPlant, make
-from qpilot._lqr.online.plant import ENGINE
-from qpilot._lqr.online.plant import Plant as Simulated
+from qpilot._runtime.simulated import ENGINE, SimulatedPlant
 
 TITLE = "Learning online"
 SEEDS, NOISY_SEEDS, FALL_SEEDS = 5, 8, 30
@@ -124,7 +123,7 @@ def _methods():
         "probe_kind": "white",
         "duration": 3000,
     }
-    plant = Simulated(scalar.A, scalar.B, dt=0.01)
+    plant = SimulatedPlant(scalar.A, scalar.B, dt=0.01)
     gains = [qpilot.run_online(plant, rng=seed, **settings).K_sampled for seed in range(SEEDS)]
     best = sampled_optimum(*scalar.sampled(0.05))[0]
     yield scalar.name, "gradient, greedy, white probe of 5", 3000, _worst_error(gains, best)

@@ -9,7 +9,7 @@ import numpy as np
 import qpilot
 from benchmarks.markdown import table
 from benchmarks.plants import Plant, random_plant
-from qpilot._lqr.online.plant import ENGINE
+from qpilot._runtime.simulated import ENGINE
 
 TITLE = "The time of an online tick"
 STEPS, REPEATS, DT = 20_000, 3, 0.01

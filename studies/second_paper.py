@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from benchmarks import peers
 from benchmarks.markdown import table
 from qpilot._io.plants import read_plant
-from qpilot._lqr.online.plant import BUILT_IN
 from qpilot._report.page import BLUE, GREY, ORANGE, plot_style
+from qpilot._runtime.simulated import BUILT_IN
 from studies.runs import HERE, IMAGES, grouped, run_study, write_winners
 
 DT, PROBE, SECONDS, SEEDS, NOISES = 0.01, 3, 100, 20, ("0", "0.01")

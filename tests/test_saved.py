@@ -9,11 +9,15 @@ import numpy as np
 import pytest
 
 import qpilot
+from benchmarks.plants import Plant, sampled_optimum
 from qpilot._cli import _plain
 from qpilot._io import saved
 
 FIXTURES = Path(__file__).parent / "fixtures" / "format-1"
-EXPECTED = json.loads((FIXTURES / "summaries.json").read_text("utf-8"))
+EXPECTED, AGENTS, CONTROLLERS = (
+    json.loads((FIXTURES / f"{name}.json").read_text("utf-8"))
+    for name in ("summaries", "agents", "controllers")
+)
 
 
 def agrees(found, expected):
@@ -39,12 +43,59 @@ def test_a_released_gain_takes_new_weights():
     assert qpilot.load(FIXTURES / "lqr.npz").retune(8, 1).K.item() == pytest.approx(2)
 
 
-def test_a_released_online_agent_carries_on():
-    agent, x = qpilot.load(FIXTURES / "online-agent.npz"), np.ones(1)
+@pytest.mark.parametrize("name", CONTROLLERS)
+def test_a_released_fit_gives_the_released_controller_and_verdict(name):
+    result, expected = qpilot.load(FIXTURES / f"{name}.npz"), CONTROLLERS[name]
+    controller, retuned = result.controller(result.y_op + 0.1), result.retune(3, 1, max_excess=np.inf)
+    commands = [controller.step(result.y_op + deviation) for deviation in (0, 0.02, 0.05, 0.07)]
+    np.testing.assert_allclose(commands, expected["commands"], rtol=1e-6)
+    assert retuned.excess_cost == pytest.approx(expected["retuned_bound"], rel=1e-6)
+    np.testing.assert_allclose(retuned.poles, np.array(expected["retuned_poles"]) @ [1, 1j], atol=1e-6)
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_released_agent_opens_with_its_gain_and_its_data(name, tmp_path):
+    qpilot.load(FIXTURES / f"{name}.npz").save(tmp_path / "again.npz")
+    for agent in (qpilot.load(FIXTURES / f"{name}.npz"), qpilot.load(tmp_path / "again.npz")):
+        found = {key: getattr(agent, key) for key in ("K", "u_op", "time", "bound", "events")}
+        assert agrees(_plain(found | {"K_sampled": agent.conclude().K_sampled}), AGENTS[name])
+
+
+@pytest.mark.parametrize(
+    ("name", "steps", "period"),
+    [
+        ("online-agent", 200, 0.1),
+        ("online-agent-planning", 3000, 0.1),
+        ("online-agent-gradient", 20_000, 0.2),
+    ],
+)
+def test_a_released_online_agent_carries_on(name, steps, period):
+    """The plant is dx/dt = −x + u."""
+    agent, x = qpilot.load(FIXTURES / f"{name}.npz"), np.ones(1)
+    before = agent.conclude().run.history.at[-1]
     agent.reset()
-    for _ in range(200):
+    for _ in range(steps):
         x = np.exp(-0.1) * x + (1 - np.exp(-0.1)) * agent.step(x)
-    assert agent.result().K.item() == pytest.approx(2**0.5 - 1)
+    best = sampled_optimum(*Plant("", -np.eye(1), np.eye(1)).sampled(period))[0]
+    assert pytest.approx(best, rel=0.01) == agent.K
+    assert agent.result().history.at[-1] > before
+
+
+def test_a_released_frozen_agent_stays_frozen():
+    agent = qpilot.load(FIXTURES / "online-agent-frozen.npz")
+    assert [agent.step(2) for _ in range(300)][-1] == pytest.approx(-2 * agent.K[0])
+
+
+@pytest.mark.parametrize("name", [*EXPECTED, *AGENTS])
+def test_format_2_is_strict_json_that_the_manual_describes(name, tmp_path):
+    qpilot.load(FIXTURES / f"{name}.npz").save(tmp_path / "new.npz")
+    text = np.load(tmp_path / "new.npz")["header"].tobytes().decode()
+    records = []
+    json.loads(text, parse_constant=pytest.fail, object_hook=lambda node: records.append(node) or node)
+    manual = (Path(__file__).parents[1] / "docs" / "saved-files.md").read_text("utf-8")
+    for record in (node for node in records if "record" in node):
+        row = next(line for line in manual.splitlines() if line.startswith(f"| `{record['record']}`"))
+        assert [key for key in record if f"`{key}`" not in row] == ["record"]
 
 
 def test_a_released_table_agent_carries_on():

@@ -1,7 +1,7 @@
 """Learn optimal controllers by Q-learning, with no model supplied.
 
 Continuous states: `learn_lqr`, `learn_output_lqr` and `OnlineLQR`.
-Finite states: `learn`, `QAgent`, `navigate` and `solve`.
+Finite states: `learn`, `QAgent`, `Navigator`, `navigate` and `solve`.
 """
 
 import lazy_loader

@@ -4,17 +4,22 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from qpilot._findings import Finding
+
 
 class InputError(ValueError):
     """The input is malformed. The message names the argument, what arrived and what is needed."""
 
 
 class NotLearned(Exception):
-    """The input is fine but does not support an answer. `result` holds the doubtful one, if any."""
+    """The input is fine but does not support an answer. `result` holds the doubtful one, if any.
 
-    def __init__(self, cause: str, result: Any = None) -> None:
+    `causes` gives the message as findings, where the learner has codes for them.
+    """
+
+    def __init__(self, cause: str, result: Any = None, causes: tuple[Finding, ...] = ()) -> None:
         super().__init__(cause)
-        self.result = result
+        self.result, self.causes = result, causes
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:

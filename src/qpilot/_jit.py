@@ -1,6 +1,6 @@
 """How every hot loop is compiled, and how its machine code is kept on disk.
 
-A kernel may call helpers in any file of its own folder. A change to one elsewhere would go unnoticed.
+A kernel may call helpers in any file of its own folder, and those of other folders that its file imports by name.
 """
 
 import hashlib
@@ -8,17 +8,20 @@ import os
 import pickle
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import caching
 from numba.core.serialize import dumps
+from numba.extending import is_jitted
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
+_LEAN = {"_nrt": False, "nogil": False}  # no reference counts, which would slow a tick
+_ENTRY_POINTS: dict[object, Callable[..., Any]] = {}
 _NumbaCache: Any = caching.FunctionCache  # it has no annotations
 
 
@@ -35,6 +38,24 @@ def inline(function: Function, **options: Any) -> Function:
     return _compiled(function, **{"forceinline": True} | options)
 
 
+def tick_kernel(function: Function) -> Function:
+    """For each tick of a control loop. It may allocate nothing, and each array that is passed to it costs time."""
+    return kernel(function, **_LEAN)
+
+
+def tick_helper(function: Function) -> Function:
+    return inline(function, forceinline=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, **_LEAN)
+
+
+def entry_point(compiled: Any, *arguments: object) -> Callable[[], Any]:
+    """A kernel with these arguments, compiled now for arrays of any layout. Calls skip the check of types."""
+    if compiled not in _ENTRY_POINTS:
+        types = (numba.typeof(argument) for argument in arguments)
+        loose = (each.copy(layout="A") if isinstance(each, numba.types.Array) else each for each in types)
+        _ENTRY_POINTS[compiled] = compiled.compile(tuple(loose))
+    return partial(_ENTRY_POINTS[compiled], *arguments)
+
+
 def _compiled(function: Function, **options: Any) -> Function:
     return cast(Function, numba.njit(**_OPTIONS | options)(function))
 
@@ -44,7 +65,7 @@ class _Cache(_NumbaCache):  # type: ignore[misc]
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        sources = _sources(Path(function.__code__.co_filename).parent)
+        sources = sorted(map(_sources, _folders(function)))
         stamp = repr((numba.__version__, self._impl.locator.get_source_stamp(), sources))
         self._cache_file: Any = _SealedFiles(Path(self.cache_path, self._impl.filename_base), stamp.encode())
 
@@ -89,6 +110,12 @@ class _SealedFiles:
 
     def _seal(self, content: bytes) -> bytes:
         return _digest(self._stamp + content).encode()
+
+
+def _folders(function: Callable[..., Any]) -> set[Path]:
+    helpers = [value.py_func for value in function.__globals__.values() if is_jitted(value)]
+    imported = (_folders(each) for each in helpers if each.__module__ != function.__module__)
+    return {Path(function.__code__.co_filename).parent}.union(*imported)
 
 
 @cache

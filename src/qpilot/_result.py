@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 from qpilot._errors import NotLearned
+from qpilot._findings import Finding
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -24,6 +25,12 @@ class Result:
     kind: ClassVar[str] = "refusal"  # names the module of `_report` that draws it
 
     cause: str | None = field(default=None, kw_only=True)
+    causes: tuple[Finding, ...] = field(default=(), kw_only=True)  # the same, as codes with data
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """What was found in the data, and then the `causes`."""
+        return self.causes
 
     @property
     def status(self) -> str:
@@ -32,7 +39,7 @@ class Result:
 
     def summary(self) -> dict[str, Any]:
         """The figures that `--json` prints beside `status`."""
-        return {}
+        return {"findings": [asdict(finding) for finding in self.findings]} if self.findings else {}
 
     def __str__(self) -> str:
         return "No answer was learned."
@@ -62,5 +69,5 @@ class Result:
 def trusted(result: SomeResult) -> SomeResult:
     """The result itself, unless it is doubtful."""
     if result.cause:
-        raise NotLearned(result.cause, result)
+        raise NotLearned(result.cause, result, result.causes)
     return result

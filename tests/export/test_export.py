@@ -97,7 +97,9 @@ def test_the_gain_files_agree_with_python(cases, cli, tmp_path):
         json.loads((tmp_path / "controller.json").read_text()),
     )
     expected = dict(zip("ABCD", result.controller().state_space(with_setpoint=True), strict=True))
-    for key, value in (expected | {"K_sampled": result.K_sampled, "u_high": result.fit.u_range[1]}).items():
+    for key, value in (
+        expected | {"K_sampled": result.K_sampled, "u_high": result.identified.u_range[1]}
+    ).items():
         np.testing.assert_array_equal(fields[key], value)
         np.testing.assert_array_equal(mat[key].ravel(), value.ravel())
     assert mat["outputs"][1, 0].item() == fields["outputs"][1] == "x2"

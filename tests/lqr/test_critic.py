@@ -6,17 +6,17 @@ import scipy.linalg
 from numpy.testing import assert_allclose
 
 from benchmarks.plants import random_plant, sampled_optimum
-from qpilot import NotLearned
-from qpilot._lqr import critic
-from qpilot._lqr.control.margins import loop_margins
-from qpilot._lqr.cost import Cost
-from qpilot._lqr.critic import Problem
-from qpilot._lqr.model import Model
+from qpilot import StateSpace
+from qpilot._critic import policy_iteration
+from qpilot._critic.policy_iteration import Problem
+from qpilot._findings import Refusal
+from qpilot._linear.cost import Cost
+from qpilot._linear.margins import loop_margins
 
 
 def optimum(A, B, Q, R, N=None):
     cost = Cost.checked(Q, R, N, *np.shape(B))
-    return critic.learn_policy(Problem(np.hstack([A, B]), cost.matrix, 0.0), rate=0.5)[-1]
+    return policy_iteration.optimum(Problem(np.hstack([A, B]), cost.matrix, 0.0, time_scale=0.1))
 
 
 def test_scalar_case_by_hand():
@@ -45,23 +45,24 @@ def test_an_unstable_mode_that_q_does_not_see_is_still_stabilised(Q):
 
 
 def test_an_unreachable_unstable_mode_is_refused():
-    with pytest.raises(NotLearned, match="cannot be stabilised"):
+    with pytest.raises(Refusal, match="unstabilisable"):
         optimum(np.diag([1.0, -1.0]), [[0.0], [1.0]], 1, 1)
 
 
 @pytest.mark.parametrize("dt", [0.01, 0.7])
 def test_the_sampled_gain_counts_the_cost_between_samples(dt):
     plant = random_plant(np.random.default_rng(1), 4, 2, growth=0.5)
-    problem = Model.from_continuous(plant.A, plant.B, dt).sampled_problem(Cost.checked(1, 1, None, 4, 2))
+    model = StateSpace.from_continuous(plant.A, plant.B, dt)
+    problem = Problem.sampled(model, Cost.checked(1, 1, None, 4, 2).over_period(model))
     K, P = sampled_optimum(*plant.sampled(dt))
-    best = critic.learn_policy(problem, 0.05 / dt)[-1]
+    best = policy_iteration.optimum(problem)
     assert_allclose(best.K, K, rtol=1e-7)
     assert_allclose(best.P, P, rtol=1e-7)
 
 
 def test_the_cost_of_an_unstable_gain_is_infinite():
     problems = Problem(np.array([[[1.0, 1.0]], [[3.0, 1.0]]]), np.eye(2), 0.0)
-    assert_allclose(critic.cost_matrix(problems, np.array([[2.0]])).ravel(), [2.5, np.inf])
+    assert_allclose(problems.cost_matrix(np.array([[2.0]])).ravel(), [2.5, np.inf])
 
 
 def test_margins_match_python_control():

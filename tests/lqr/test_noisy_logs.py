@@ -11,9 +11,9 @@ import qpilot
 from benchmarks import peers
 from benchmarks.awkward import Case, delayed, draw_case, lagged
 from benchmarks.plants import Plant, random_plant, reference_log, reference_probe, simulate
-from qpilot._lqr.noisy import passes
-from qpilot._lqr.noisy.parameters import Parameters
-from qpilot._lqr.runs import prepare
+from qpilot._data.arrays import prepare
+from qpilot._identify.states import likelihood
+from qpilot._identify.states.likelihood import Parameters
 
 CART = Plant(
     "cart and pendulum",
@@ -37,9 +37,9 @@ def test_the_likelihood_and_its_slope_match_a_dense_gaussian():
     start = Parameters(0.3 * rng.standard_normal((2, 4)), np.zeros(1), rng.uniform(0.1, 1, 6))
 
     def dense_loss(p):
-        F, mean, paths = np.eye(2) + p.steps[:, :2], [x[0]], [np.eye(2, 24)]
+        F, mean, paths = np.eye(2) + p.matrix[:, :2], [x[0]], [np.eye(2, 24)]
         for k in range(11):
-            mean.append(F @ mean[-1] + p.steps[:, 2:] @ [u[k, 0], 1])
+            mean.append(F @ mean[-1] + p.matrix[:, 2:] @ [u[k, 0], 1])
             paths.append(F @ paths[-1] + np.eye(2, 24, 2 * k + 2))
         sources = scipy.linalg.block_diag(np.diag(p.sensor), *[p.disturbance] * 11)
         paths, seen = np.vstack(paths[1:]), ~np.isnan(x[1:].ravel())
@@ -47,13 +47,13 @@ def test_the_likelihood_and_its_slope_match_a_dense_gaussian():
         error = (x - mean)[1:].ravel()[seen]
         return (error @ np.linalg.solve(covariance, error) + np.linalg.slogdet(covariance)[1]) / 2
 
-    assert passes.survey(runs, start).loss == pytest.approx(dense_loss(start), rel=1e-10)
+    assert likelihood.evaluate(runs, start).loss == pytest.approx(dense_loss(start), rel=1e-10)
     nudge = 1e-6 * rng.standard_normal((2, 4))
     for here in (start, replace(start, lag=np.array([1.5]))):
         behind, ahead = (
-            passes.survey(runs, replace(here, steps=here.steps + s * nudge)).loss for s in (-1, 1)
+            likelihood.evaluate(runs, replace(here, matrix=here.matrix + s * nudge)).loss for s in (-1, 1)
         )
-        assert np.sum(passes.survey(runs, here).slope * nudge) == pytest.approx(
+        assert np.sum(likelihood.evaluate(runs, here).slope * nudge) == pytest.approx(
             (behind - ahead) / 2, rel=1e-5
         )
 
@@ -160,7 +160,7 @@ def test_a_delay_is_found_and_compensated():
 def test_the_bound_allows_for_a_hidden_lag():
     case = hidden_log(*lagged(STABLE, 2 * STABLE.dt), "lag")
     result = qpilot.learn_lqr(STABLE.dt, case.x, case.u, 1, 1)
-    assert_allclose(result.fit.timing.lag, 2, rtol=0.2)
+    assert_allclose(result.model.timing.lag, 2, rtol=0.2)
     assert case.excess_of(result) < result.excess_cost < 6 * case.excess_of(result)
 
 
@@ -170,7 +170,7 @@ def test_smooth_inputs_under_noise():
     x = control.forced_response(control.ss(STABLE.A, STABLE.B, np.eye(3), 0), t, u.T).outputs.T
     x += 0.02 * x.std(axis=0) * np.random.default_rng(0).standard_normal(x.shape)
     result = qpilot.learn_lqr(t, x, u, 1, 1)
-    assert result.fit.timing.smooth
+    assert result.model.timing.smooth
     assert STABLE.excess(result.K) < 1e-4
 
 

@@ -1,5 +1,7 @@
 """The default method in the user's own loop, against SciPy's Riccati solvers."""
 
+from itertools import groupby
+
 import numpy as np
 import pytest
 import scipy.linalg
@@ -7,7 +9,7 @@ import scipy.linalg
 import qpilot
 from benchmarks.bench_online import Rig
 from benchmarks.plants import Plant, load_plants, random_plant, sampled_excess, sampled_optimum
-from qpilot._lqr.online.plant import ENGINE
+from qpilot._runtime.simulated import ENGINE
 
 PENDULUM = Plant("pendulum", np.array([[0.0, 1], [9.8, 0]]), np.array([[0.0], [1]]))
 
@@ -289,3 +291,17 @@ def test_poor_data_give_no_result(steps, probe, cause):
     rig.run(steps)
     with pytest.raises(qpilot.NotLearned, match=cause):
         rig.agent.result()
+
+
+def test_the_supervisor_goes_through_its_states():
+    rig, states = Rig(PENDULUM, noise=0.01), []
+    for step in range(2600):
+        if step == 2000:
+            rig.reverse()
+        states.append(str(rig.agent._learner.supervisor.state))
+        rig.run(1)
+    visited = [state for state, _ in groupby(states)]
+    assert visited[0] == "starting"
+    assert states[1999] == "refined"
+    assert "suspect" in states[2000:]
+    assert visited[-1] in ("learned", "refined")

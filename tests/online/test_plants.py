@@ -12,7 +12,7 @@ from gymnasium.utils.env_checker import check_env
 
 import qpilot
 from qpilot._adapters.plant_env import LinearPlantEnv
-from qpilot._lqr.online.plant import ENGINE
+from qpilot._runtime.simulated import ENGINE
 
 A, B = [[0, 1], [2, -1]], [[0], [1]]
 K = control.lqr(A, B, np.eye(2), 1)[0]

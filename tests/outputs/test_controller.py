@@ -1,3 +1,5 @@
+import copy
+import pickle
 from dataclasses import replace
 
 import control
@@ -43,7 +45,7 @@ def test_the_regulator_costs_little_under_noise_and_still_cancels_a_load(motor):
     rng = np.random.default_rng(0)
     noisy = qpilot.learn_lqr(MOTOR.dt, *reference_log(MOTOR, rng), 1, 1)
     F, G, _ = MOTOR.sampled()
-    truth = Truth(F, G, np.eye(2), 0.01 * G @ G.T, np.diag(noisy.fit.sensor_noise**2), np.zeros((2, 2)))
+    truth = Truth(F, G, np.eye(2), 0.01 * G @ G.T, noisy.model.sensor_noise, np.zeros((2, 2)))
     gain_alone = np.zeros((1, 1)), np.zeros((1, 2)), np.zeros((1, 1)), -motor.K_sampled
     assert truth.cost(noisy.controller().state_space()) < 1.03 * truth.cost(gain_alone)
     controller = noisy.controller()
@@ -147,15 +149,26 @@ def test_python_control_gets_the_same_law_and_finds_the_same_margins(log):
 def test_a_loop_that_fails_whenever_it_integrates_regulates_without():
     stable = Plant("lag", -np.eye(1), np.eye(1))
     result = qpilot.learn_lqr(stable.dt, *reference_log(stable, np.random.default_rng(0)), 0.1, 1)
-    reversed_input = np.zeros_like(result.fit.errors)
-    reversed_input[::20, :, 1:] = -2 * result.model.G
+    samples = result.identified.samples
+    G = samples.G.copy()
+    G[::20] *= -1
+    doubting = replace(result, identified=replace(result.identified, samples=replace(samples, G=G)))
     assert np.isfinite(result.controller().integral_time)
-    assert (
-        replace(result, fit=replace(result.fit, errors=reversed_input)).controller().integral_time == np.inf
-    )
+    assert doubting.controller().integral_time == np.inf
 
 
 def test_the_simulated_heater_settles_in_450_seconds():
     probe = np.repeat(np.random.default_rng(0).uniform(0, 100, (40, 2)), 90, axis=0)
     log = heater.run(lambda second, _: probe[second], 3600)
     assert max(settling_times(qpilot.learn_output_lqr(1.0, log[:, 1:3], log[:, 3:], 10, 1))) <= 450
+
+
+@pytest.mark.parametrize(
+    "duplicate", [copy.copy, copy.deepcopy, lambda each: pickle.loads(pickle.dumps(each))]
+)
+def test_a_copy_goes_on_from_the_same_state_on_its_own(result, duplicate):
+    first = result.controller([0.3, -0.2])
+    first.step([1, 1])
+    second = duplicate(first)
+    commands = [first.step([0, 1]) for _ in range(3)]
+    np.testing.assert_array_equal([second.step([0, 1]) for _ in range(3)], commands)

@@ -6,7 +6,7 @@ import qpilot
 from benchmarks import lqg
 from benchmarks.bench_outputs import law, learn
 from benchmarks.plants import Plant, random_plant, reference_probe
-from qpilot._lqr.outputs.predictor import Predictor, Segment
+from qpilot._identify.outputs.predictor import Predictor, Segment
 
 
 def test_the_controller_is_near_the_lqg_optimum_and_within_its_bound(log, result):

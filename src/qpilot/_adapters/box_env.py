@@ -8,9 +8,9 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box
 
+from qpilot import _checks as checks
 from qpilot._errors import InputError
-from qpilot._lqr import checks
-from qpilot._lqr.online.agent import OnlineLQR
+from qpilot._online.agent import OnlineLQR
 from qpilot._types import Floats
 
 Observer = Callable[[Any], Any]

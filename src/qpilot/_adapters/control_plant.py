@@ -3,10 +3,10 @@
 from typing import Any
 
 from qpilot._errors import InputError
-from qpilot._lqr.online.plant import Plant
+from qpilot._runtime.simulated import SimulatedPlant
 
 
-def from_control(system: Any) -> Plant:
+def from_control(system: Any) -> SimulatedPlant:
     """Its whole state is measured, whatever its outputs are. A transfer function is first realised."""
     system = system.to_ss() if hasattr(system, "to_ss") else system
     if not (hasattr(system, "A") and hasattr(system, "B")):
@@ -16,4 +16,6 @@ def from_control(system: Any) -> Plant:
         )
     period: Any = getattr(system, "dt", None)  # 0 or None in continuous time, and True if it is not known
     known = period and period is not True
-    return Plant.checked(system.A, system.B, sampled=bool(period), dt=float(period) if known else None)
+    return SimulatedPlant.checked(
+        system.A, system.B, sampled=bool(period), dt=float(period) if known else None
+    )

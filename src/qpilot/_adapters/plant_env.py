@@ -7,10 +7,10 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import ArrayLike
 
+from qpilot import _checks as checks
 from qpilot._errors import InputError
-from qpilot._lqr import checks
-from qpilot._lqr.cost import Cost
-from qpilot._lqr.online.plant import ENGINE, Plant
+from qpilot._linear.cost import Cost
+from qpilot._runtime.simulated import ENGINE, SimulatedPlant
 from qpilot._types import Floats
 
 
@@ -35,12 +35,12 @@ class LinearPlantEnv(gymnasium.Env[Floats, Floats]):
         max_steps: int = 1000,
         render_mode: None = None,
     ) -> None:
-        plant = ENGINE if A is None and B is None else Plant.checked(A, B, Q=1.0, R=1.0)
+        plant = ENGINE if A is None and B is None else SimulatedPlant.checked(A, B, Q=1.0, R=1.0)
         n, m = plant.B.shape
         cost = Cost.checked(plant.Q if Q is None else Q, plant.R if R is None else R, None, n, m)
         self._model = plant.model(dt, cost)
         self.dt, self._max_steps = self._model.dt, checks.positive("max_steps", max_steps)
-        self._step_cost = self.dt * self._model.sampled_problem(cost).C
+        self._step_cost = self.dt * cost.over_period(self._model)
         self._u_limit, self._x_limit = (
             checks.vector("u_limit", u_limit, m),
             checks.vector("x_limit", x_limit, n),

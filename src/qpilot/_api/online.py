@@ -10,18 +10,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qpilot import _checks as checks
 from qpilot._adapters.control_plant import from_control
-from qpilot._errors import InputError, NotLearned
+from qpilot._errors import InputError
+from qpilot._findings import Finding
 from qpilot._io.plants import read_plant
-from qpilot._lqr import checks
-from qpilot._lqr.cost import Cost
-from qpilot._lqr.online.agent import OnlineLQR
-from qpilot._lqr.online.plant import BUILT_IN, Plant
-from qpilot._lqr.online.result import FailedRun, OnlineResult
-from qpilot._lqr.online.settings import generator, limits
-from qpilot._lqr.online.simulation import Recorder, simulate, truth
-from qpilot._lqr.verdict import checked_limit
+from qpilot._linear.cost import Cost
+from qpilot._online.agent import OnlineLQR
+from qpilot._online.result import FailedRun, OnlineResult, accepted
+from qpilot._online.simulation import Recorder, simulate, truth
 from qpilot._progress import progress_bar
+from qpilot._runtime.simulated import BUILT_IN, SimulatedPlant
 from qpilot._types import Floats
 
 _SIMULATED_SAMPLES, _EPISODIC_SAMPLES, _MAX_SAMPLES = 2_000, 20_000, 1_000_000_000
@@ -59,24 +58,22 @@ def run_online(
     Raises:
         NotLearned: if the run does not support a gain. Its `.result` still holds the `run`.
     """
-    checked_limit(max_excess)
+    checks.excess_limit(max_excess)
     with ExitStack() as stack:
         source = open_plant(plant, stack)
-        if isinstance(source, Plant):
+        if isinstance(source, SimulatedPlant):
             _refuse_unused("a Gymnasium environment", observe=observe)
             cost = _plant_cost(source, Q, R, N)
             result = _on_plant(source, cost, dt, duration, (x0, noise, disturbance), max_excess, settings)
         else:
             _refuse_unused("a simulated linear plant", x0=x0, noise=noise, disturbance=disturbance)
             result = _on_environment(source, observe, (Q, R, N), dt, duration, max_excess, settings)
-    if result.cause or isinstance(result, FailedRun):
-        raise NotLearned(str(result.cause), result)
-    return result
+    return accepted(result)
 
 
 def open_plant(plant: Any, stack: ExitStack) -> Any:
-    """A `Plant`, or an environment. One that is made here is closed with the stack."""
-    if isinstance(plant, Plant) or hasattr(plant, "action_space"):
+    """A `SimulatedPlant`, or an environment. One that is made here is closed with the stack."""
+    if isinstance(plant, SimulatedPlant) or hasattr(plant, "action_space"):
         return plant
     if not isinstance(plant, str | PathLike):
         return from_control(plant)
@@ -90,7 +87,7 @@ def open_plant(plant: Any, stack: ExitStack) -> Any:
 
 
 def _on_plant(
-    plant: Plant,
+    plant: SimulatedPlant,
     cost: Cost,
     dt: float | None,
     duration: float | None,
@@ -111,12 +108,13 @@ def _on_plant(
     )
     recorder = _record(agent, blocks, samples)
     result, diverged = agent.conclude(max_excess), recorder.samples < samples
-    known = truth(model, agent.settings, result.run.history, plant.K_published)
+    known = truth(model, agent.settings, result.run.history.K, plant.K_published)
     run = replace(recorder.told(result.run, diverged=diverged), truth=known)
-    if diverged:
-        cause = f"The state diverged after {run.duration:.6g} s. {result.cause or 'Start nearer to rest.'}"
-        return replace(result, run=run, cause=cause)
-    return replace(result, run=run)
+    result = replace(result, run=run)
+    if not diverged:
+        return result
+    remedy = () if result.causes else (Finding("far-from-rest"),)
+    return result.doubting(Finding("diverged", seconds=run.duration), *remedy)
 
 
 def _on_environment(
@@ -130,7 +128,7 @@ def _on_environment(
 ) -> OnlineResult | FailedRun:
     from qpilot._adapters.box_env import BoxPlant
 
-    rng = generator(settings.get("rng", 0))
+    rng = checks.generator(settings.get("rng", 0))
     plant = BoxPlant(env, observe, int(rng.integers(2**31)))
     cost, dt = _cost(*weights, len(plant.x), len(plant.u_limits[0])), plant.period(dt)
     agent = _agent(cost, dt, {"u_limits": plant.u_limits} | settings | {"rng": rng})
@@ -138,10 +136,8 @@ def _on_environment(
     recorder = _record(agent, plant.run(agent, samples, until_balanced=duration is None), samples)
     result = agent.conclude(max_excess)
     run = recorder.told(result.run, falls=plant.falls, episodes=plant.episodes, balanced=plant.balanced)
-    if plant.keeps_falling:
-        cause = f"The plant fell {plant.falls} times, and was still falling at the end. {result.cause or ''}"
-        return replace(result, run=run, cause=cause.strip())
-    return replace(result, run=run)
+    result = replace(result, run=run)
+    return result.doubting(Finding("keeps-falling", falls=plant.falls)) if plant.keeps_falling else result
 
 
 def _record(agent: OnlineLQR, blocks: Iterable[tuple[Floats, Floats]], samples: int) -> Recorder:
@@ -157,7 +153,7 @@ def _cost(Q: Any, R: Any, N: Any, n: int, m: int) -> Cost:
     return Cost.checked(1.0 if Q is None else Q, 1.0 if R is None else R, N, n, m)
 
 
-def _plant_cost(plant: Plant, Q: Any, R: Any, N: Any) -> Cost:
+def _plant_cost(plant: SimulatedPlant, Q: Any, R: Any, N: Any) -> Cost:
     Q, R, N = (own if given is None else given for given, own in ((Q, plant.Q), (R, plant.R), (N, plant.N)))
     try:
         return _cost(Q, R, N, *plant.B.shape)
@@ -168,7 +164,7 @@ def _plant_cost(plant: Plant, Q: Any, R: Any, N: Any) -> Cost:
 
 
 def _agent(cost: Cost, dt: float, settings: dict[str, Any]) -> OnlineLQR:
-    bounded = np.isfinite(limits("u_limits", settings.get("u_limits"), len(cost.R))).all()
+    bounded = np.isfinite(checks.limits("u_limits", settings.get("u_limits"), len(cost.R))).all()
     if settings.get("probe") is None and not bounded:
         settings = settings | {"probe": 1.0}
     return OnlineLQR(cost.Q, cost.R, dt, N=cost.N, **settings)

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qpilot._errors import InputError
-from qpilot._lqr.control.controller import Controller
+from qpilot._linear.state_space import StateSpace
+from qpilot._runtime.controller import Controller
 from qpilot._types import Floats
 
 Precision = Literal["double", "float"]
@@ -32,11 +33,11 @@ def sources(controller: Controller, name: str, precision: Precision) -> dict[str
         "dt": repr(float(controller.dt)),
         "outputs": len(controller.y_op),
         "inputs": len(controller.u_op),
-        "states": len(controller.law.start),
+        "states": len(controller.servo.start),
         "output_names": _strings(controller.output_names),
         "input_names": _strings(controller.input_names),
         "tracks": int(controller.tracks),
-        "plant_states": controller.loop.model.n,
+        "plant_states": _plant(controller).n,
         "steps": _STEPS,
         "check_every": _CHECK_EVERY,
         "new_setpoint_at": _NEW_SETPOINT_AT,
@@ -44,7 +45,7 @@ def sources(controller: Controller, name: str, precision: Precision) -> dict[str
     }
     constants = {
         ".h": "",
-        ".c": _arrays(controller.constants(), precision),
+        ".c": _arrays(_constants(controller), precision),
         "_test.c": _arrays(_rehearsal(copy.copy(controller), precision), "double"),
     }
     templates = files(__package__)
@@ -56,24 +57,47 @@ def sources(controller: Controller, name: str, precision: Precision) -> dict[str
     }
 
 
+def _constants(controller: Controller) -> dict[str, Floats]:
+    """Every number that the C needs for a step and for a new setpoint."""
+    servo, feedback = controller.servo, controller.servo.tracking.feedback
+    return {
+        **{name: getattr(controller, name) for name in ("y_op", "u_op", "y_slack", "u_slack")},
+        **dict(zip(("u_low", "u_high"), controller.u_limits, strict=True)),
+        "first_setpoint": controller.setpoint,
+        **{name: getattr(feedback.model, name) for name in "FGC"},
+        "K": feedback.K,
+        "M_regulating": servo.M(servo.regulating),
+        "M_tracking": servo.M(servo.tracking),
+        **{name: getattr(servo.target, name) for name in ("N", "effort", "miss", "doubt")},
+        "start": servo.start,
+        "takeover": servo.takeover,
+        "fade": np.array([servo.fade]),
+    }
+
+
+def _plant(controller: Controller) -> StateSpace:
+    """The plant of the self-test."""
+    return controller.servo.plant.nominal.without_lag().augmented()
+
+
 def _rehearsal(controller: Controller, precision: Precision) -> dict[str, Floats]:
     """The self-test's constants, with what Python commands in the same run."""
-    loop, (low, high) = controller.loop, controller.u_limits
-    plant, gentle = loop.model, 0.02 * np.minimum(loop.u_spread, high - low)
-    new_setpoint, wild = (controller.setpoint + loop.y_op) / 2, 1e3 * loop.y_spread
+    plant, logged, (low, high) = _plant(controller), controller.servo.plant, controller.u_limits
+    gentle = 0.02 * np.minimum(logged.u_spread, high - low)
+    new_setpoint, wild = (controller.setpoint + plant.y_op) / 2, 1e3 * logged.y_spread
     try:
         controller.require_holdable(new_setpoint)
     except InputError:  # the limits leave out the operating point
         new_setpoint = controller.setpoint
-    controller.reset(loop.u_op)
+    controller.reset(plant.u_op)
     s, commands = np.zeros(plant.n), []
     for step in range(_STEPS + 1):
         if step == _NEW_SETPOINT_AT:
             controller.setpoint = new_setpoint
-        y = loop.y_op + plant.C @ s + (wild if step == _STEPS else np.nan if step == _NAN_AT else 0)
+        y = plant.y_op + plant.C @ s + (wild if step == _STEPS else np.nan if step == _NAN_AT else 0)
         commands.append(controller.step(y))
         with np.errstate(all="ignore"):
-            s = plant.F @ s + plant.G @ (commands[-1] - loop.u_op + gentle)
+            s = plant.F @ s + plant.G @ (commands[-1] - plant.u_op + gentle)
     expected = np.array(commands[::_CHECK_EVERY])
     rounding = (
         100 * np.finfo(precision if precision == "double" else "single").eps * np.abs(expected).max(axis=0)
@@ -82,12 +106,12 @@ def _rehearsal(controller: Controller, precision: Precision) -> dict[str, Floats
         "F": plant.F,
         "G": plant.G,
         "C": plant.C,
-        "y_op": loop.y_op,
-        "u_op": loop.u_op,
+        "y_op": plant.y_op,
+        "u_op": plant.u_op,
         "load": gentle,
         "new_setpoint": new_setpoint,
         "wild": wild,
-        "tolerance": _TOLERANCE[precision] * loop.u_spread + rounding,
+        "tolerance": _TOLERANCE[precision] * logged.u_spread + rounding,
         "expected": expected,
     }
 

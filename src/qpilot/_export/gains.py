@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import scipy.io
 
-from qpilot._lqr.control.controller import Controller
+from qpilot._results.states import LQRResult
+from qpilot._runtime.controller import Controller
 
 
 def gain_files(result: Any, controller: Controller, name: str) -> dict[str, bytes]:
     """The same fields as .mat and as JSON, by file name."""
-    fields = {key: getattr(result, key, None) for key in ("K", "K_sampled", "excess_cost")}
+    gains = ("K", "K_sampled") if isinstance(result, LQRResult) else ("K",)
+    fields = {key: getattr(result, key) for key in (*gains, "excess_cost")}
     fields |= dict(zip("ABCD", controller.state_space(with_setpoint=True), strict=True))
     fields |= {key: getattr(controller, key) for key in ("dt", "y_op", "u_op", "setpoint")}
     fields |= dict(zip(("u_low", "u_high"), controller.u_limits, strict=True))

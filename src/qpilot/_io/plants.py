@@ -5,14 +5,14 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from qpilot import _checks as checks
 from qpilot._errors import InputError
-from qpilot._lqr import checks
-from qpilot._lqr.online.plant import Plant
+from qpilot._runtime.simulated import SimulatedPlant
 
 _MAX_BYTES = 50_000_000
 
 
-def read_plant(path: str | PathLike[str]) -> Plant:
+def read_plant(path: str | PathLike[str]) -> SimulatedPlant:
     """Read A and B, and any of Q, R, N, x0 and K_published. A period Ts above zero marks a sampled plant."""
     path = Path(path)
     try:
@@ -47,7 +47,7 @@ def _mat(path: Path) -> Any:
     }
 
 
-def _plant(content: Any) -> Plant:
+def _plant(content: Any) -> SimulatedPlant:
     found = _entries(content)
     if "a" not in found:  # perhaps they are inside one structure
         inner = [entries for value in found.values() if "a" in (entries := _entries(value))]
@@ -63,9 +63,9 @@ def _plant(content: Any) -> Plant:
             "sampled plant's period Ts."
         )
     period = checks.vector("Ts", found.get("ts", found.get("dt", 0)), 1).item()
-    plant = Plant.checked(found["a"], found["b"])
+    plant = SimulatedPlant.checked(found["a"], found["b"])
     published = found.get("k_published")
-    return Plant(
+    return SimulatedPlant(
         plant.A,
         plant.B,
         sampled=bool(found.get("sampled", period)),

@@ -17,8 +17,8 @@ class Options:
 def run(options: Options) -> Done:
     from qpilot._api.learn import learn
     from qpilot._api.navigate import navigate
-    from qpilot._lqr.text import columns
     from qpilot._report.demo import write_demo
+    from qpilot._results.states import columns
     from qpilot._tabular.schedules import VariableDiscount
 
     engine = {method: _engine(method, options.seed) for method in ("least-squares", "gradient")}
@@ -46,7 +46,7 @@ def run(options: Options) -> Done:
     learned = engine["least-squares"]
     text = (
         "The engine's optimal gain, learned online from K = 0:\n"
-        f"{columns(learned.K, learned.fit.input_names, learned.fit.state_names)}\n"
+        f"{columns(learned.K, learned.identified.input_names, learned.identified.output_names)}\n"
         f"The robot learned a shortest path, {robot.length:.2f} cells long, in {robot.moves:,} moves.\n"
         f"Open {page}"
     )

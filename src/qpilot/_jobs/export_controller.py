@@ -9,7 +9,7 @@ from qpilot._jobs.options import Done
 
 if TYPE_CHECKING:
     from qpilot._jobs.export import Options
-    from qpilot._lqr.control.controller import Controller
+    from qpilot._runtime.controller import Controller
 
 
 def export(options: "Options", result: Any) -> tuple[dict[str, bytes], Done]:
@@ -31,9 +31,9 @@ def export(options: "Options", result: Any) -> tuple[dict[str, bytes], Done]:
 
 
 def _limits(options: "Options", result: Any) -> Any:
-    names = result.fit.input_names
+    names = result.identified.input_names
     if options.limits is None:
-        return result.fit.u_range
+        return result.identified.u_range
     if len(options.limits) not in (1, len(names)):
         raise InputError(
             f"--limits has {len(options.limits)} entries, but the inputs are {', '.join(names)}."
@@ -42,7 +42,7 @@ def _limits(options: "Options", result: Any) -> Any:
 
 
 def _describe(options: "Options", controller: "Controller", files: list[str]) -> str:
-    from qpilot._lqr.text import named
+    from qpilot._wording import named
 
     name, spans = options.name, zip(controller.input_names, *controller.u_limits, strict=True)
     limits = ", ".join(f"{signal} from {low:.6g} to {high:.6g}" for signal, low, high in spans)

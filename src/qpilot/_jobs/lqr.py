@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from qpilot._errors import InputError, NotLearned
+from qpilot._findings import Finding
 from qpilot._jobs.options import argument, option
 from qpilot._jobs.weights import WeightOptions
-from qpilot._result import trusted
+from qpilot._result import Result, trusted
 
 if TYPE_CHECKING:
     from qpilot._io.logs import Log
@@ -21,7 +22,7 @@ class Options(WeightOptions):
     states: Columns | None = option("columns of the full state, by name or number from 1", metavar="COLS")
     outputs: Columns | None = option("columns of the outputs, if the state is not measured", metavar="COLS")
     inputs: Columns | None = option("columns of the inputs", metavar="COLS")
-    time: str | None = option("the time column", metavar="COL")
+    time: str | None = option("the time column, or one for each column", metavar="COL")
     time_unit: str | None = option("ns, us, ms, s, min, h or d, if the header does not say", metavar="U")
     dt: float | None = option("the sample period in seconds, if there is no time column", metavar="S")
     max_excess: float | None = option(
@@ -46,13 +47,15 @@ def run(options: Options) -> Any:
         result = _learn(options, logs) if saved is None else _retune(options, saved)
     except NotLearned as refusal:
         if refusal.result is None:
-            raise
+            return trusted(Result(cause=str(refusal), causes=refusal.causes))
         result = refusal.result
 
-    notes = tuple(dict.fromkeys(note for log in logs for note in log.notes))
+    notes = dict.fromkeys(note for log in logs for note in log.notes)
+    findings = (*result.identified.findings, *(Finding("remark", text=note) for note in notes))
     validation = result.validate(*_arrays(options, held_out)) if held_out else None
-    result = replace(result, fit=replace(result.fit, notes=result.fit.notes + notes), validation=validation)
-    return trusted(result)
+    return trusted(
+        replace(result, identified=replace(result.identified, findings=findings), validation=validation)
+    )
 
 
 def _saved_result(options: Options) -> Any:
@@ -91,7 +94,8 @@ def _read(options: Options, paths: list[Path]) -> list["Log"]:
         raise InputError("Give one of --time (the time column) and --dt (the sample period in seconds).")
     if options.time_unit and options.time is None:
         raise InputError("--time-unit is the unit of the --time column. --dt is always in seconds.")
-    return [read_log(path, measured + options.inputs, options.time, options.time_unit) for path in paths]
+    columns = measured + options.inputs
+    return [read_log(path, columns, options.time, options.time_unit, options.inputs) for path in paths]
 
 
 def _arrays(options: Options, logs: list["Log"]) -> tuple[Any, Any, Any]:
@@ -105,13 +109,11 @@ def _arrays(options: Options, logs: list["Log"]) -> tuple[Any, Any, Any]:
 
 
 def _learn(options: Options, logs: list["Log"]) -> Any:
+    from qpilot._api.logs import learn_lqr, learn_output_lqr
+
     m, names = len(options.inputs or ()), logs[0].names
     limit = 1.0 if options.max_excess is None else options.max_excess
     arguments = (*_arrays(options, logs), *options.weights(), limit)
     if options.states:
-        from qpilot._lqr.batch import learn_lqr
-
         return learn_lqr(*arguments, state_names=names[:-m], input_names=names[-m:], rng=options.seed)
-    from qpilot._lqr.outputs.learn import learn_output_lqr
-
     return learn_output_lqr(*arguments, output_names=names[:-m], input_names=names[-m:], rng=options.seed)

@@ -1,7 +1,7 @@
 """`qpilot online`: learn a gain while a simulated plant runs."""
 
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any, Literal
 
 from qpilot._errors import NotLearned
@@ -41,12 +41,6 @@ class Options(WeightOptions):
     interval: float | None = option("gradient: the interval T; by default about 0.05", metavar="S")
 
 
-_PASSED_ON = (
-    "method dt duration probe probe_kind probe_duration fallback setpoint u0 x0 noise disturbance max_excess "
-    "reading critic_rate actor_rate interval"
-)
-
-
 def check(options: Options) -> None:
     """Raise the errors that need no learning, by running for one sample."""
     with suppress(NotLearned):
@@ -60,7 +54,8 @@ def run(options: Options) -> Result:
 def _run(options: Options, **changes: Any) -> Result:
     from qpilot._api.online import open_plant, run_online
 
-    settings = {name: getattr(options, name) for name in _PASSED_ON.split()} | changes
+    translated = {"plant", "k0", "u_limits", "x_limits", *(field.name for field in fields(WeightOptions))}
+    settings = {name: value for name, value in vars(options).items() if name not in translated} | changes
     for name in ("u_limits", "x_limits"):
         if ranges := getattr(options, name):
             settings[name] = [each.low for each in ranges], [each.high for each in ranges]

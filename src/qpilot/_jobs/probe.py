@@ -22,9 +22,10 @@ class Options:
 def run(options: Options) -> Done:
     import numpy as np
 
+    from qpilot._api.logs import design_probe
+    from qpilot._identify.experiment import can_aim, needs_feedback
     from qpilot._io.csv_out import write_csv
     from qpilot._io.saved import load
-    from qpilot._lqr.probe import can_aim, design_probe, needs_feedback
 
     names, m = options.inputs, len(options.inputs)
     if len({"time", "", *map(str.casefold, names)}) < m + 2:
@@ -39,9 +40,9 @@ def run(options: Options) -> Done:
     rows = np.column_stack([t.round(12), u[:, np.argsort(order)]])
     write_csv(options.out, ["time", *names], map(np.ndarray.tolist, rows))
     text = f"Wrote {len(t):,} rows to {options.out}. Hold each row's inputs for {options.dt:g} s, and log the run."
-    if earlier is not None and not can_aim(earlier):
+    if earlier is not None and not can_aim(earlier.identified):
         text += "\nThe signal is not aimed: that needs a result from --states, with up to about 30 states."
-    if needs_feedback(earlier):
+    if earlier is not None and needs_feedback(earlier.identified):
         text += "\nThe plant is unstable: keep its controller on, and add this signal to that controller's output."
     return Done(text, {"rows": len(t), "dt": options.dt, "inputs": names, "file": options.out})
 
@@ -49,7 +50,7 @@ def run(options: Options) -> Done:
 def _order(names: tuple[str, ...], earlier: Any) -> list[int]:
     """Where the earlier result's inputs stand among these names. Other names are taken in their order."""
     given = [name.casefold() for name in names]
-    known = [name.casefold() for name in getattr(getattr(earlier, "fit", None), "input_names", ())]
+    known = [name.casefold() for name in getattr(getattr(earlier, "identified", None), "input_names", ())]
     return (
         [given.index(name) for name in known] if sorted(known) == sorted(given) else list(range(len(names)))
     )

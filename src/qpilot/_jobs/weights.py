@@ -29,7 +29,7 @@ class WeightOptions(LearningOptions):
 
 
 def _weight(given: Numbers | None, largest: Numbers | None, default: Any, flags: str) -> Any:
-    from qpilot._lqr.cost import bryson
+    from qpilot._linear.cost import bryson
 
     if given is not None and largest is not None:
         raise InputError(f"Give {flags}, not both: each sets the same weight.")

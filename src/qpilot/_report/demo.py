@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from qpilot._lqr.online.result import OnlineResult
+from qpilot._online.result import OnlineResult
 from qpilot._report.navigate import draw_path
 from qpilot._report.online import paper_figures
 from qpilot._report.page import Page
@@ -37,13 +37,13 @@ def _fill_engine(page: Page, runs: dict[str, OnlineResult]) -> None:
     assert learned.run.truth.K_published is not None
     rows = []
     for name, gains, published in zip(
-        learned.fit.input_names, learned.K, learned.run.truth.K_published, strict=True
+        learned.identified.input_names, learned.K, learned.run.truth.K_published, strict=True
     ):
         rows += [
             [f"{name}, learned", *map("{:.4f}".format, gains)],
             [f"{name}, published", *map("{:.4f}".format, published)],
         ]
-    page.table(["u = −K x", *learned.fit.state_names], rows)
+    page.table(["u = −K x", *learned.identified.output_names], rows)
 
     for method, result in runs.items():
         page.heading(_METHODS[method], level=3)

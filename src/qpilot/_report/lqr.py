@@ -4,11 +4,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from qpilot._lqr import text
-from qpilot._lqr.result import LQRResult
+from qpilot._control_law.law import Gain
 from qpilot._report.controller import fill_controller
 from qpilot._report.page import BLUE, GREY, ORANGE, Page, label
 from qpilot._report.signals import fill_data
+from qpilot._results.states import LQRResult
 
 TITLE = "A gain learned from a log"
 _SHOWN = 6  # states in the response
@@ -21,12 +21,11 @@ def draw(result: LQRResult, figure: Figure) -> None:
 
 
 def fill(result: LQRResult, page: Page) -> None:
-    fit = result.fit
     if not result.cause:
-        page.verdict(text.verdict(result), good=True)
+        page.verdict(result.verdict, good=True)
     _fill_gains(result, page)
 
-    fill_data(page, fit, fit.state_names, result.validation)
+    fill_data(result, page)
 
     page.heading("The closed loop")
     caption = (
@@ -35,27 +34,29 @@ def fill(result: LQRResult, page: Page) -> None:
     )
     with page.figure(caption, 4) as figure:
         draw(result, figure)
-    fill_controller(result, page)
+    fill_controller(result.servo(), page)
 
 
 def _fill_gains(result: LQRResult, page: Page) -> None:
-    fit = result.fit
+    plant = result.identified
     page.heading("The gain")
     page.paragraph(
         f"The law is u = u_op − K (x − x_op). K_sampled is the best gain to hold for {result.dt:.6g} s, and the "
         "one to run on a rig. Each entry is followed by its standard deviation."
     )
-    rows = zip(fit.input_names, result.K_sampled, result.K_sampled_error, strict=True)
+    rows = zip(plant.input_names, result.K_sampled, result.K_sampled_error, strict=True)
     page.table(
-        ["K_sampled", *text.gain_columns(result)],
+        ["K_sampled", *result.gain_columns],
         ([name, *map("{:.4g} ± {:.2g}".format, gains, errors)] for name, gains, errors in rows),
     )
     if result.K is not None:
         page.table(
-            ["K, in continuous time", *fit.state_names],
-            ([name, *gains] for name, gains in zip(fit.input_names, result.K, strict=True)),
+            ["K, in continuous time", *plant.output_names],
+            ([name, *gains] for name, gains in zip(plant.input_names, result.K, strict=True)),
         )
-    page.table(["", *fit.state_names, *fit.input_names], [["Operating point", *fit.x_op, *fit.u_op]])
+    page.table(
+        ["", *plant.output_names, *plant.input_names], [["Operating point", *result.x_op, *result.u_op]]
+    )
 
 
 def _draw_poles(result: LQRResult, axes: Axes) -> None:
@@ -78,17 +79,17 @@ def _draw_poles(result: LQRResult, axes: Axes) -> None:
 
 
 def _draw_response(result: LQRResult, axes: Axes) -> None:
-    fit, n = result.fit, result.model.n
-    problem = fit.timing.extend(result.model.sampled_problem(result.cost))
-    K = np.pad(result.K_sampled, ((0, 0), (0, problem.n - result.K_sampled.shape[1])))
-    settling = 4 / max(abs(problem.growth(K)) * result.dt, 1e-7)  # periods
+    plant, n = result.identified, result.model.n
+    loop, K = Gain(result.K_sampled, n).around(result.model)
+    closed = loop.F - loop.G @ K
+    settling = 4 / max(abs(np.abs(np.linalg.eigvals(closed)).max() - 1), 1e-7)  # periods
     stride = int(settling // 500) + 1
-    jump = np.linalg.matrix_power(np.eye(problem.n) + result.dt * problem.closed_loop(K), stride)
-    path = [np.pad(fit.spread[:n], (0, problem.n - n))]
+    jump = np.linalg.matrix_power(closed, stride)
+    path = [np.pad(plant.spread[:n], (0, loop.n - n))]
     for _ in range(max(int(settling / stride), 10)):
         path.append(jump @ path[-1])
-    shares = np.array(path)[:, :n] / fit.spread[:n]
-    for name, share in zip(fit.state_names[:_SHOWN], shares.T, strict=False):
+    shares = np.array(path)[:, :n] / plant.spread[:n]
+    for name, share in zip(plant.output_names[:_SHOWN], shares.T, strict=False):
         axes.plot(np.arange(len(share)) * stride * result.dt, share, label=label(name))
     axes.set(xlabel="time (s)", ylabel="deviation, in spreads", title="Closed-loop response")
     axes.legend()

@@ -4,8 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from qpilot._lqr import text
-from qpilot._lqr.online.result import FailedRun, OnlineResult, Run
+from qpilot._online.result import FailedRun, OnlineResult, Run
 from qpilot._report.page import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, Page
 from qpilot._types import Floats
 
@@ -57,7 +56,7 @@ def draw(result: OnlineResult | FailedRun, figure: Figure) -> None:
 def fill(result: OnlineResult | FailedRun, page: Page) -> None:
     run = result.run
     if isinstance(result, OnlineResult) and not result.cause:
-        page.verdict(text.verdict(result), good=True)
+        page.verdict(result.verdict, good=True)
     page.preformatted(str(result))
     page.heading("The run")
     with page.figure(

@@ -3,35 +3,38 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from qpilot._lqr.outputs.result import OutputResult
 from qpilot._report.controller import draw_steps, fill_controller
 from qpilot._report.page import BLUE, GREEN, GREY, ORANGE, Page
 from qpilot._report.signals import fill_data
+from qpilot._results.outputs import OutputResult
 
 TITLE = "A controller learned from measured outputs"
 
 
 def draw(result: OutputResult, figure: Figure) -> None:
-    draw_steps(result.controller(result.y_op), figure)
+    draw_steps(result.servo(), figure)
 
 
 def fill(result: OutputResult, page: Page) -> None:
-    fit = result.fit
-    names = fit.output_names + fit.input_names
+    plant = result.identified
+    names = plant.output_names + plant.input_names
     if not result.cause:
         page.verdict(result.verdict, good=True)
-    page.table(["", *names], [["Operating point", *fit.y_op, *fit.u_op], ["Spread in the log", *fit.spread]])
+    page.table(
+        ["", *names], [["Operating point", *result.y_op, *result.u_op], ["Spread in the log", *plant.spread]]
+    )
 
-    fill_data(page, fit, fit.output_names, result.validation)
+    fill_data(result, page)
 
     page.heading("Poles")
     with page.figure("Left: the sampled poles. Right: the slowest of them, close up.", 4) as figure:
         _draw_poles(result, figure)
-    fill_controller(result, page)
+    fill_controller(result.servo(), page)
 
 
 def _draw_poles(result: OutputResult, figure: Figure) -> None:
     model, circle = result.model, np.exp(1j * np.pi * np.linspace(-1, 1, 301) ** 3)
+    assert model.L is not None
     groups = {
         "open loop": (np.linalg.eigvals(model.F), "x", ORANGE),
         "closed loop": (result.poles, "o", BLUE),

@@ -6,32 +6,30 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from qpilot._lqr.fit import Fit
-from qpilot._lqr.forecast import horizon, share_predicted
-from qpilot._lqr.outputs.model import OutputFit
+from qpilot._identify.forecast import horizon, share_predicted
 from qpilot._report.page import BLUE, GREY, RED, Page, label
+from qpilot._results.control_result import ControlResult
 from qpilot._types import Floats
 
 _MAX_PANELS = 12
 
 
-def fill_data(
-    page: Page, fit: Fit | OutputFit, measured: Sequence[str], validation: dict[str, float] | None
-) -> None:
+def fill_data(result: ControlResult, page: Page) -> None:
+    plant, measured, validation = result.identified, result.identified.output_names, result.validation
     page.heading("The data")
-    page.bullets(fit.notes)
-    if (excerpt := fit.excerpt) is not None:
-        names = [*measured, *fit.input_names]
+    page.bullets(result.notes)
+    if (excerpt := plant.excerpt) is not None:
+        names = [*measured, *plant.input_names]
         with page.figure("What was measured, and then the inputs.", _panel_height(len(names))) as figure:
-            _draw_signals(figure, excerpt.t, np.hstack([excerpt.x, excerpt.u]), names)
+            _draw_signals(figure, excerpt.t, np.hstack([excerpt.y, excerpt.u]), names)
         if excerpt.forecast is not None:
             page.heading("Prediction on held-out rows")
             caption = (
                 "The last rows, predicted by a fit that leaves them out. The prediction runs on the inputs "
-                f"alone, and restarts from the measurements every {horizon(fit.model.F)} rows."
+                f"alone, and restarts from the measurements every {horizon(result.model)} rows."
             )
             with page.figure(caption, _panel_height(len(measured))) as figure:
-                _draw_forecast(figure, excerpt.t, excerpt.x, excerpt.forecast, measured)
+                _draw_forecast(figure, excerpt.t, excerpt.y, excerpt.forecast, measured)
     if validation:
         page.heading("Prediction on another run")
         page.table(

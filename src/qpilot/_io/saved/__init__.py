@@ -21,7 +21,12 @@ from qpilot._io.saved import format1, schema
 FORMAT_VERSION = 2
 
 # The first package that holds a value's class gives its family.
-_FAMILIES = {"qpilot._tabular.navigation": "navigation", "qpilot._tabular": "tables", "qpilot": "control"}
+_FAMILIES = {
+    "qpilot._tabular.navigation": "navigation",
+    "qpilot._tabular": "tables",
+    "qpilot._online": "online",
+    "qpilot": "control",
+}
 
 
 def save(value: object, path: str | PathLike[str]) -> None:

@@ -1,27 +1,40 @@
-"""Gains, controllers and online agents, as records."""
+"""Gains and controllers, as records."""
 
-from dataclasses import fields, is_dataclass
-from importlib import import_module
 from typing import Any
 
-from qpilot import _lqr
-from qpilot._io.saved.format1 import Readers
+from qpilot._findings import Finding
+from qpilot._identify.identified import Excerpt, Identified
+from qpilot._io.saved.control_format1 import FORMAT_1 as FORMAT_1
 from qpilot._io.saved.schema import Record
-from qpilot._io.saved.tables import _by_state
-from qpilot._lqr import online, outputs
+from qpilot._linear.cost import Cost
+from qpilot._linear.state_space import StateSpace
+from qpilot._linear.timing import Timing
 from qpilot._result import Result
+from qpilot._results.outputs import OutputResult
+from qpilot._results.states import History, LQRResult
 
 
-def _record(name: str, kind: Any) -> Record:
-    if name == "OnlineLQR":
-        return _by_state(name, kind, "settings loop learner journal follows frozen")
-    keys = [field.name for field in fields(kind)] if is_dataclass(kind) else kind._fields
-    return Record(name, kind, " ".join(keys))
+def _finding(code: str, data: dict[str, Any]) -> Finding:
+    return Finding(code, **data)
 
 
-RECORDS = [_record("Result", Result)] + [
-    _record(name, getattr(import_module(f"{package.__name__}.{module}"), name))
-    for package in (_lqr, online, outputs)
-    for name, module in package.SAVED_TYPES.items()
-]
-FORMAT_1: Readers = {record.name: record.read or record.type for record in RECORDS}
+_RESULT_KEYS = "cause causes identified cost max_excess K_sampled excess_cost validation"
+GAIN_KEYS = f"{_RESULT_KEYS} K P W poles K_sampled_error history"
+
+RECORDS = (
+    Record("finding", Finding, "code data", read=_finding),
+    Record("refusal", Result, "cause causes"),
+    Record("weights", Cost, "Q R N"),
+    Record("timing", Timing, "delay lag smooth"),
+    Record("model", StateSpace, "F G C L dt timing y_op u_op drift noise sensor_noise"),
+    Record("excerpt", Excerpt, "t y u forecast"),
+    Record(
+        "identified-plant",
+        Identified,
+        "nominal samples inflation findings weakness flaw history usual_state without_tail output_names "
+        "input_names spread u_range excerpt",
+    ),
+    Record("history", History, "at W K"),
+    Record("state-feedback", LQRResult, GAIN_KEYS),
+    Record("output-feedback", OutputResult, _RESULT_KEYS),
+)

@@ -9,7 +9,8 @@ from typing import Any
 Readers = Mapping[str, Callable[..., Any]]
 
 _FAMILIES = {
-    "control": ("Result", "LQRResult", "OutputResult", "OnlineResult", "FailedRun", "OnlineLQR"),
+    "control": ("Result", "LQRResult", "OutputResult"),
+    "online": ("OnlineResult", "FailedRun", "OnlineLQR"),
     "tables": ("TrainResult", "Solution", "QAgent"),
     "navigation": ("NavigationResult", "ScenarioResult"),
 }

@@ -32,6 +32,17 @@ class Record:
         return (self.read or self.type)(**{key: content[key] for key in self.keys.split()})
 
 
+def restorer(kind: Any) -> Callable[..., Any]:
+    """A `read` for a type that is rebuilt by its `__setstate__`."""
+
+    def read(**state: Any) -> Any:
+        value = kind.__new__(kind)
+        value.__setstate__(state)
+        return value
+
+    return read
+
+
 def encode(value: Any, records: Sequence[Record], arrays: dict[str, Any]) -> Any:
     """`value` as JSON. Its arrays are added to `arrays`."""
     by_type = {record.type: record for record in records}

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterable
 from os import PathLike
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qpilot._errors import InputError
-from qpilot._result import Result
 from qpilot._tabular import checks
 from qpilot._tabular.navigation.lesson import NO_MOVE, STEPS, check_directions
 from qpilot._tabular.navigation.robot.chart import OPEN, SHUT
@@ -80,7 +79,9 @@ class Navigator:
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a file that `qpilot.load` opens. The loaded robot goes on just as this one would."""
-        Result.save(cast(Result, self), path)
+        from qpilot._io.saved import save
+
+        save(self, path)
 
     def __repr__(self) -> str:
         known = f"{len(self.free):,} free and {len(self.blocked):,} blocked cells"

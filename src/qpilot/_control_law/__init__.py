@@ -1,0 +1,1 @@
+"""Control laws: the optimal gain, and the observer, steady-state target and integral action that go around it."""

@@ -1,0 +1,1 @@
+"""Logged data: runs on one clock, and what is wrong with them."""

@@ -1,0 +1,143 @@
+"""From time stamps to a sample period, with jitter, dropped rows and gaps told apart."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from qpilot import _checks as checks
+from qpilot._data.dataset import held
+from qpilot._errors import InputError
+from qpilot._findings import Finding
+from qpilot._types import Bools, Floats, Ints
+
+LONGEST_BRIDGE = 20  # periods; after a longer gap the run starts afresh
+MAX_PERIOD_RATIO = 100  # between runs; more is a mistake in the unit of time
+SAME_PERIOD = 0.02  # periods that differ by less than this share are one clock
+_STEADY = 1e-7  # jitter below this share of the period is the stamps' rounding
+_NOTABLE_JITTER = 1e-4  # of the period
+_ENDLESS = 1e9  # periods; it keeps a count within an integer
+_MOST_REPEATED = 0.2  # the share of rows that may repeat a time
+_FIRST_GUESS = 0.35  # a quantile of the intervals that lies below those with a dropped row
+_SHORT_GAP = 3  # periods; longer gaps are left out of the mean period, as their count is unsure
+_RARE = 5  # intervals; one dropped or repeated row gives two kinds too, but one kind is then rare
+_ROUNDING_SLACK, _SAME_KIND = 1.05, 0.01  # of the stamps' resolution
+
+
+@dataclass(frozen=True, eq=False)
+class Clock:
+    """One run's timing."""
+
+    period: float
+    intervals: Floats
+    rows: slice | Ints  # those that have a time of their own
+    skipped: int = 0
+    runaway: int = 0  # rows cut from the end
+
+    @property
+    def periods(self) -> Ints:
+        """The whole periods in each interval."""
+        return np.maximum(np.rint(np.minimum(self.intervals / self.period, _ENDLESS)), 1).astype(np.int64)
+
+    def resampled(self, y: Floats, u: Floats, dt: float) -> tuple[Floats, Floats, Bools, Bools, Floats]:
+        """The arrays of a `Dataset` on a common period, with rows inserted where the run has none."""
+        periods, parts = self.periods, max(round(self.period / dt), 1)
+        gap = periods > LONGEST_BRIDGE
+        steps = np.append(np.where(gap, 1, periods * parts), 1)
+        stretch = np.append(np.where(gap, 1, self.intervals / (steps[:-1] * dt)), 1)
+        stretch[np.abs(stretch - 1) < _STEADY] = 1
+        source = np.repeat(np.arange(len(steps)), steps)
+        position = np.arange(len(source)) - (np.cumsum(steps) - steps)[source]
+        first = np.append(True, gap)[source] & (position == 0)
+        unknown = np.isnan(u)
+        u = held(u) if unknown.any() else u
+        if len(source) > len(y):
+            y, u = y[source], u[source]
+            y[position > 0] = np.nan
+            unknown = unknown[source] | (position >= parts)[:, None]  # where the logger missed a row
+        return y, u, unknown, first, stretch[source]
+
+
+def read(t: Any, rows: int) -> Clock:
+    """The clock of a run of `rows` rows, from its times or its sample period."""
+    if getattr(getattr(t, "dtype", None), "kind", "") in ("M", "m"):  # dates or durations
+        stamps = np.asarray(t)
+        t = (stamps - stamps[0]) / np.timedelta64(1, "s")
+    times = checks.numbers("t", t, finite=False).squeeze()
+    if times.ndim == 0:
+        period = checks.positive("The sample period t", float(times))
+        return Clock(period, np.full(rows - 1, period), slice(None))
+    if times.shape != (rows,):
+        raise InputError(f"t has shape {times.shape}, but needs one time for each of the {rows} rows.")
+
+    kept = np.flatnonzero(np.isfinite(times))
+    if len(kept) < 2 or np.ptp(times[kept]) == 0:
+        raise InputError("The time never advances, or is NaN. Give the sample period in its place.")
+    intervals = np.diff(times[kept])
+    if (intervals < 0).any():
+        before, row = kept[(intervals < 0).argmax() :][:2]
+        raise InputError(
+            f"The time goes back from {times[before]:g} to {times[row]:g} in row {row + 1}. "
+            "Sort the rows, or give each run separately."
+        )
+    if len(kept) == rows and (steady := _period_behind_rounding(times, intervals)):
+        return Clock(steady, np.full(rows - 1, steady), slice(None))
+    if (intervals == 0).mean() > _MOST_REPEATED:
+        raise InputError(
+            f"{(intervals == 0).mean():.0%} of the rows repeat the time of the row before, so the stamps are "
+            "too coarse to show the sample period. Give the sample period in their place."
+        )
+    kept, intervals = kept[np.append(intervals > 0, True)], intervals[intervals > 0]
+    return Clock(_period(intervals), intervals, kept if len(kept) < rows else slice(None), rows - len(kept))
+
+
+def _period_behind_rounding(times: Floats, intervals: Floats) -> float | None:
+    """The period of a steady clock whose stamps were rounded, as 0, 0.02, 0.03, 0.05 are at 60 Hz."""
+    period = float(times[-1] - times[0]) / len(intervals)
+    off_the_line = np.ptp(times - times[0] - period * np.arange(len(times)))
+    resolution = np.ptp(intervals)
+    rarer_kind = min(np.sum(intervals > period), np.sum(intervals < period))
+    if rarer_kind <= _RARE or not off_the_line < _ROUNDING_SLACK * resolution < np.ptp(times) / _RARE:
+        return None
+    from_either_kind = np.minimum(intervals - intervals.min(), intervals.max() - intervals)
+    return period if from_either_kind.max() < _SAME_KIND * resolution else None
+
+
+def _period(intervals: Floats) -> float:
+    """The time that passed over the periods that passed, leaving out long gaps."""
+    period = float(np.quantile(intervals, _FIRST_GUESS, method="lower"))
+    for _ in range(3):  # it settles in two
+        periods = np.maximum(np.rint(intervals / period), 1)
+        short = periods <= _SHORT_GAP
+        period = float(intervals[short].sum() / periods[short].sum())
+    return float(f"{period:.12g}")
+
+
+def common_period(clocks: list[Clock]) -> float:
+    """The shortest of the runs' periods."""
+    periods = np.array([clock.period for clock in clocks])
+    if periods.max() > MAX_PERIOD_RATIO * periods.min():
+        raise InputError(
+            f"The runs' sample periods range from {periods.min():g} to {periods.max():g} s, more than "
+            f"{MAX_PERIOD_RATIO} to 1. Are their times in the same unit?"
+        )
+    return float(periods.min())
+
+
+def findings(clocks: list[Clock], dt: float) -> tuple[Finding, ...]:
+    """What was found, the sample period always."""
+    periods = np.concatenate([clock.periods for clock in clocks])
+    shares = np.concatenate([clock.intervals / clock.period for clock in clocks])
+    bridged = periods <= LONGEST_BRIDGE
+    found = [Finding("sample-period", seconds=dt, rows=len(periods) + len(clocks), runs=len(clocks))]
+    if slower := {float(f"{clock.period:.3g}") for clock in clocks if clock.period > (1 + SAME_PERIOD) * dt}:
+        found.append(Finding("slower-runs", seconds=tuple(sorted(slower))))
+    if (jitter := float(np.std((shares - periods)[bridged]))) > _NOTABLE_JITTER:
+        found.append(Finding("jitter", share=jitter))
+    counts = {
+        "dropped-rows": (periods[bridged] - 1).sum(),
+        "long-gaps": (~bridged).sum(),
+        "untimed-rows": sum(clock.skipped for clock in clocks),
+        "runaway": sum(clock.runaway for clock in clocks),
+    }
+    return (*found, *(Finding(code, count=int(count)) for code, count in counts.items() if count))

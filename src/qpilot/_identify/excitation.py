@@ -1,0 +1,90 @@
+"""Whether the data are persistently exciting: whether every column moves, and moves on its own."""
+
+import numpy as np
+
+from qpilot._data.dataset import Dataset, interpolated
+from qpilot._errors import InputError
+from qpilot._findings import Finding, Refusal
+from qpilot._linear.regression import RANK_TOLERANCE, Regression, triangular_factor
+from qpilot._types import Floats
+
+NO_MOVEMENT, _LITTLE_MOVEMENT = 1e-5, 0.15  # shares of an input's spread
+_ROUNDING = 1e-14  # a spread below this share of the mean is no movement
+_LARGEST_SPREAD = 1e18  # beyond this or its inverse, the costs overflow
+_FEWEST_COMPLETE = 0.2  # with a smaller share of complete rows, empty cells are filled in
+_NOISE_MARGIN = 1.3  # the sensors' variances are only estimates
+_COLLINEAR = 1e-9  # a mix of other columns that moves less than this explains nothing
+_NAMED, _NAMED_WEIGHT = 4, 0.2  # columns of a mix that are named, and their least share of the largest
+_ROWS_PER_UNKNOWN = 20  # with fewer, the log's length is to blame for its noise
+
+
+def require_movement(data: Dataset, rows_needed: int) -> None:
+    """Refuse data that are too short, or in which a column never moves."""
+    rows = int((~np.isnan(data.y).all(axis=1)).sum())
+    if rows < rows_needed:
+        raise Refusal(Finding("too-few-rows", rows=rows, needed=rows_needed))
+    if len(still := np.flatnonzero(data.spread <= _ROUNDING * np.abs(data.centre))):
+        last = still[-1]  # an input, if any is still, since that explains the rest
+        name, value = data.names[last], float(data.centre[last])
+        if last >= data.p:
+            raise Refusal(Finding("still-input", input=name, value=value))
+        raise Refusal(Finding("still-output", output=name, value=value))
+    for name, spread in zip(data.names, data.spread, strict=True):
+        if not 1 / _LARGEST_SPREAD < spread < _LARGEST_SPREAD:
+            raise InputError(f"{name} varies by {spread:.3g}, outside 1e-18 to 1e18. Use another unit.")
+
+
+class Excitation:
+    """How independently the columns of standardised data move."""
+
+    def __init__(self, data: Dataset) -> None:
+        complete = ~(np.isnan(data.y).any(axis=1) | data.unknown.any(axis=1))
+        table = np.column_stack([data.y, data.u, np.ones(len(data))])
+        if complete.mean() < _FEWEST_COMPLETE:
+            table[:, : data.p] = interpolated(data.y)
+        elif not complete.all():
+            table = table[complete]
+        self._data, self._factor = data, triangular_factor(table) / np.sqrt(len(table))
+
+    def require_free_inputs(self) -> None:
+        if cause := self.tied_input(NO_MOVEMENT):
+            raise Refusal(cause)
+
+    def require_full_rank(self) -> None:
+        strength, direction = Regression(self._factor, len(self._factor), 1).weakest_direction()
+        if strength <= RANK_TOLERANCE:
+            raise Refusal(Finding("still-mix", signals=main_names(self._data, direction[:-1])))
+
+    def tied_input(self, least: float = _LITTLE_MOVEMENT, sensor: Floats | float = 0.0) -> Finding | None:
+        """An input that has less than this share of movement of its own, if there is one.
+
+        What noise of the variances `sensor` keeps the measurements from explaining is not the input's own.
+        """
+        p, factor, columns = self._data.p, self._factor, np.arange(len(self._factor))
+        for first in (p, 0):  # against the other inputs, and then against the measurements too
+            for i in columns[p:-1]:
+                others, weights = np.delete(columns, i)[first:], np.zeros(len(columns))
+                weights[others] = np.linalg.lstsq(factor[:, others], factor[:, i], rcond=_COLLINEAR)[0]
+                own = np.sum((factor[:, i] - factor @ weights) ** 2)
+                if own >= least**2 + _NOISE_MARGIN * np.sum(weights[:p] ** 2 * sensor):
+                    continue
+                name, sources = self._data.names[i], main_names(self._data, weights[:-1])
+                if first:
+                    return Finding("inputs-together", input=name, others=sources, wholly=least == NO_MOVEMENT)
+                return Finding("no-probe", input=name, sources=sources, wholly=least == NO_MOVEMENT)
+        return None
+
+
+def main_names(data: Dataset, weights: Floats) -> tuple[str, ...]:
+    """The few columns that weigh most in a mix."""
+    sizes = np.abs(weights)
+    largest = sorted(np.argsort(-sizes)[:_NAMED])
+    return tuple(data.names[i] for i in largest if sizes[i] >= _NAMED_WEIGHT * sizes.max())
+
+
+def noise_weakness(data: Dataset, variances: Floats, unknowns: int) -> Finding:
+    """What limits the accuracy, if nothing else is to blame."""
+    noisiest = data.y_names[variances.argmax()]
+    if len(data) < _ROWS_PER_UNKNOWN * unknowns:
+        return Finding("short-for-noise", output=noisiest, rows=len(data))
+    return Finding("too-noisy", output=noisiest)

@@ -1,0 +1,81 @@
+"""Predict rows that the fit has not seen, from the inputs and an occasional look at the measurements."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qpilot._data.clock import SAME_PERIOD
+from qpilot._data.dataset import Dataset
+from qpilot._data.effective_input import effective
+from qpilot._identify.identified import Excerpt
+from qpilot._linear.state_space import StateSpace
+from qpilot._types import Floats, Ints
+
+_LONGEST_HORIZON = 100  # rows
+_TAIL_PARTS, _LONGEST_TAIL = 5, 600  # the last fifth is held out, or as many rows as a plot can show
+_RUN_IN = 2000  # rows before the tail, in which delays, lags and the predictor find their state
+_PLOTTED_ROWS = 2000
+
+
+def tail_start(data: Dataset) -> int:
+    """The first of the rows that are held out."""
+    return len(data) - min(len(data) // _TAIL_PARTS, _LONGEST_TAIL)
+
+
+def horizon(model: StateSpace) -> int:
+    """How many steps to predict at a time: for an unstable plant, until its errors have doubled."""
+    radius = np.abs(np.linalg.eigvals(model.F)).max()
+    return int(np.clip(np.log(2) / np.log(radius), 1, _LONGEST_HORIZON)) if radius > 1 else _LONGEST_HORIZON
+
+
+def predict(model: StateSpace, data: Dataset) -> Floats:
+    """Each row, simulated from the last restart. A restart takes in the measurements, once every horizon."""
+    data = effective(replace(data, y=data.y - model.y_op, u=data.u - model.u_op), model.timing)
+    steps, since = model.steps.T, data.age() % horizon(model)
+
+    def advanced(x: Floats, rows: Ints) -> Floats:
+        move: Floats = np.hstack([x, data.u[rows]]) @ steps + model.drift
+        return x + move * data.stretch[rows][:, None]
+
+    has_next = np.append(~data.first[1:], False)
+    rows = np.flatnonzero((since == 0) & has_next)
+    if model.L is None:
+        x = advanced(data.y[rows], rows)
+    else:
+        from qpilot._identify.outputs.refine import predicted_states  # it loads the compiler
+
+        x = predicted_states(model, data)[rows + 1]
+    predicted = np.full(data.y.shape, np.nan)
+    while len(rows := rows + 1):
+        predicted[rows] = x @ model.C.T + model.y_op
+        goes_on = (since[rows] > 0) & has_next[rows]
+        rows = rows[goes_on]
+        x = advanced(x[goes_on], rows)
+    return predicted
+
+
+def share_predicted(measured: Floats, predicted: Floats) -> Floats:
+    """For each column, 1 − (mean square error) / (variance)."""
+    error = np.ma.masked_invalid(measured - predicted)
+    variance = np.ma.masked_invalid(measured).var(axis=0)
+    share: Floats = np.ma.filled(1 - (error**2).mean(axis=0) / variance, np.nan)
+    return share
+
+
+def validate(model: StateSpace, data: Dataset) -> dict[str, float]:
+    """The share of each measurement's variation in another run that the model predicts."""
+    if abs(data.dt / model.dt - 1) > SAME_PERIOD:
+        model = model.resampled(data.dt)
+    return dict(zip(data.y_names, share_predicted(data.y, predict(model, data)).tolist(), strict=True))
+
+
+def excerpt(data: Dataset, without_tail: StateSpace | None) -> Excerpt:
+    """The log, thinned but for its tail, and the tail's forecast."""
+    start = tail_start(data)
+    rows = np.append(np.arange(0, start, start // _PLOTTED_ROWS + 1), np.arange(start, len(data)))
+    shown = Excerpt(np.append(0, np.cumsum(data.stretch))[rows] * data.dt, data.y[rows], data.u[rows])
+    if without_tail is None or start == len(data):
+        return shown
+    forecast, tail = np.full(shown.y.shape, np.nan), slice(start - len(data), None)
+    forecast[tail] = predict(without_tail, data.take(slice(max(start - _RUN_IN, 0), None)))[tail]
+    return replace(shown, forecast=forecast)

@@ -1,0 +1,208 @@
+"""The order and the delays that explain the data best. Each candidate starts as an ARX model, reduced in order."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, partial
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from qpilot._data.dataset import Dataset, interpolated
+from qpilot._identify.outputs.predictor import Predictor, Segment, segments_of
+from qpilot._identify.outputs.refine import Fit
+from qpilot._linear.regression import Regression, triangular_factor
+from qpilot._types import TINY, Floats
+
+MAX_ORDER = 30  # a step of the refinement grows with its cube
+SEARCHED_ROWS = 8000  # a longer log is searched in its busiest parts
+_PRICE = 5.0  # of a parameter, in misfit: a little above Hannan and Quinn's 2 ln ln(rows)
+_FREE_PRICE = 2  # Akaike's: of an entry of a first state, and of a shorter delay
+_SHORT_DELAY = 20  # samples
+_LOOK_AHEAD = 3  # orders beyond the best so far that are tried unrefined
+MAX_HISTORY, _MAX_REGRESSORS = 100, 240  # the work grows with the square of either ...
+_ALWAYS_ALLOWED = 6  # ... but a history this long is allowed for any number of signals
+_SHORTEST_HISTORY = 3  # a shorter one leaves the reduction nothing to choose from
+_ROWS_PER_REGRESSOR = 8  # with fewer, Akaike's criterion favours long histories
+_CLEAR_EFFECT = 6  # deviations of a χ², as one of up to a hundred lags must not pass by chance
+_HORIZON_DOUBLINGS = 10  # the future that a state must tell of is 1,024 samples
+_PULLED_IN, _NO_POLE = 0.98, 1e-9  # where an unstable pole of the predictor is put, and a pole that is zero
+_UNSEEN = 1e-13  # a mix that tells less than this share of the most is rounding
+
+
+def longest_history(segments: Sequence[Segment]) -> int:
+    """The longest history that these rows can support. It is 0 if they are too few for any."""
+    signals = segments[0].y.shape[1] + segments[0].u.shape[1]
+    lengths = np.array([len(segment.y) for segment in segments])
+    for length in range(min(MAX_HISTORY, max(_MAX_REGRESSORS // signals, _ALWAYS_ALLOWED)), 0, -1):
+        usable = np.maximum(lengths - length, 0).sum()
+        if usable >= max(_ROWS_PER_REGRESSOR * length * signals, lengths.sum() / 2):
+            return length
+    return 0
+
+
+@dataclass(frozen=True, eq=False)
+class ARX:
+    """The least-squares prediction of y[k] from [1, z[k−1], ..., z[k−length]], with z = [y; u]."""
+
+    regression: Regression
+    length: int
+    segments: Sequence[Segment]  # with no missing values
+
+    @classmethod
+    def of(cls, segments: Sequence[Segment]) -> "ARX":
+        """With the length that minimises Akaike's criterion. One factor holds the fits of all lengths."""
+        longest = max(longest_history(segments), 1)
+        segments = [Segment(interpolated(y), u) for y, u in segments if len(y) > longest]
+        y = np.concatenate([segment.y[longest:] for segment in segments])
+        past = np.concatenate([histories(segment, longest) for segment in segments])
+        factor = Regression.of(np.column_stack([np.ones(len(y)), past]), y).factor
+        (rows, p), signals = y.shape, past.shape[1] // longest
+
+        def criterion(length: int) -> float:
+            size = 1 + length * signals
+            left = np.abs(np.diag(triangular_factor(factor[size:, -p:]))) + TINY
+            return float(np.log(left).sum() + p * size / (rows - size))
+
+        length = min(range(min(_SHORTEST_HISTORY, longest), longest + 1), key=criterion)
+        size = 1 + length * signals
+        kept = triangular_factor(factor[:, np.r_[:size, -p:0]])
+        return cls(Regression(kept, size, rows), length, segments)
+
+    def silent_lags(self) -> tuple[int, ...]:
+        """For each input, how many samples pass before it has a clear effect."""
+        regression, p = self.regression, self.segments[0].y.shape[1]
+        size, delays = regression.regressors, []
+        inverse = np.linalg.inv(regression.factor[:size, :size]).astype(float)
+        inverse = inverse[1:].reshape(self.length, -1, size)
+        effects = inverse @ regression.factor[:size, size:] @ np.linalg.inv(regression.noise_factor)
+        for i in range(p, inverse.shape[1]):
+            # Each lag's effect, given that the earlier ones have none. Its square is χ² where it has none too.
+            alone = np.linalg.solve(triangular_factor(inverse[:, i].T).T, effects[:, i])
+            delays.append(int(np.argmax((alone**2).sum(axis=1) > p + _CLEAR_EFFECT * (np.sqrt(p) + 1))))
+        return tuple(delays)
+
+    def states(self, most: int) -> list[Floats]:
+        """For each segment's later rows, the `most` mixes of the history that tell most about the future."""
+        regression = self.regression
+        size, signals = regression.regressors, (regression.regressors - 1) // self.length
+        weights = np.linalg.solve(regression.noise_factor.T, regression.coefficients()[:, 1:])
+        padded = np.pad(weights, ((0, 0), (0, size - 1)))
+        ahead = np.vstack([padded[:, k * signals :][:, : size - 1] for k in range(self.length)])
+        mixes = _strongest_mixes(ahead, regression.factor[1:size, 1:size] / np.sqrt(regression.rows))
+        return [histories(segment, self.length) @ mixes[:most].T for segment in self.segments]
+
+
+class Reduction:
+    """Predictors of any order, fitted to the leading columns of known states."""
+
+    def __init__(self, states: Sequence[Floats], segments: Sequence[Segment]) -> None:
+        """Each of `states` belongs to the last rows of its segment."""
+        tables = []
+        for x, (y, u) in zip(states, segments, strict=True):
+            now = slice(-len(x), -1)
+            tables.append(np.column_stack([np.ones(len(x) - 1), u[now], interpolated(y)[now], x[:-1], x[1:]]))
+        self.most = int(states[0].shape[1])
+        self._m = segments[0].u.shape[1]
+        self._factor = triangular_factor(np.concatenate(tables))[1:, 1:]  # with the means taken out
+
+    @classmethod
+    def of(cls, fit: Fit) -> "Reduction":
+        """From a predictor's own states, sorted by how much they tell about the future."""
+        predictor, (states, _) = fit.predictor, fit.signals()
+        A, ahead = predictor.A, fit.whitener @ predictor.C
+        for _ in range(_HORIZON_DOUBLINGS):
+            ahead, A = triangular_factor(np.vstack([ahead, ahead @ A])), A @ A
+        factor = triangular_factor(states - states.mean(axis=0)) / np.sqrt(len(states))
+        ends = np.cumsum([len(segment.y) for segment in fit.segments])[:-1]
+        return cls(np.split(states @ _strongest_mixes(ahead, factor).T, ends), fit.segments)
+
+    def predictor(self, order: int) -> Predictor:
+        """Regress y on x, and the next x on [u, y, x]. Unstable poles of the predictor are pulled in."""
+        u, y, x, following = np.split(self._factor, [self._m, -2 * self.most, -self.most], axis=1)
+        C = np.linalg.lstsq(x[:, :order], y)[0].T.astype(float)
+        steps = np.linalg.lstsq(np.hstack([u, y, x[:, :order]]), following[:, :order])[0].T
+        G, L, A = np.split(steps, [self._m, -order], axis=1)
+        poles, modes = np.linalg.eig(A)
+        if np.abs(poles).max() >= 1:
+            poles = poles * np.minimum(1, _PULLED_IN / np.abs(poles).clip(_NO_POLE))
+            A = (modes * poles @ np.linalg.pinv(modes)).real
+        return Predictor(A, G, C, L, np.zeros(len(C)))
+
+
+def _strongest_mixes(ahead: Floats, factor: Floats) -> Floats:
+    """Uncorrelated mixes of s, of unit size, sorted by their share of `ahead`·s. s has covariance factor'factor."""
+    left, strengths, _ = np.linalg.svd(ahead @ factor.T, full_matrices=False)
+    seen = strengths > _UNSEEN * strengths[0]
+    mixes: Floats = (left[:, seen] / strengths[seen]).T @ ahead
+    return mixes
+
+
+def histories(segment: Segment, length: int) -> Floats:
+    """[z[k−1], ..., z[k−length]] for each k from `length` on."""
+    windows = sliding_window_view(np.hstack(segment)[:-1], length, axis=0)
+    return windows[:, :, ::-1].mT.reshape(len(windows), -1)
+
+
+@dataclass(frozen=True, eq=False)
+class Structure:
+    fit: Fit
+    delay: tuple[int, ...]
+    history: int
+
+
+def search(data: Dataset) -> Structure:
+    """A weak input looks silent for a while too, so a silence counts as a delay only if that fits better."""
+    prompt = (0,) * data.m
+    history = ARX.of(segments_of(data, prompt))
+    silent = history.silent_lags()
+    segments = partial(segments_of, data, skip=max(silent))  # the same rows for every delay
+
+    @cache
+    def best(delay: tuple[int, ...]) -> Fit:
+        return _best_order(ARX.of(segments(delay)) if any(delay) else history, segments(delay))
+
+    def misfit(delay: tuple[int, ...]) -> float:
+        late = replace(best(silent), segments=segments(delay))
+        return late.solved(late.predictor.linear_size).misfit
+
+    shortened = silent
+    for i in np.flatnonzero(silent):
+        choices = [(*shortened[:i], lag, *shortened[i + 1 :]) for lag in range(silent[i] + 1)]
+        misfits = np.array([misfit(choice) + _PRICE * bool(choice[i]) for choice in choices])
+        shortened = choices[np.flatnonzero(misfits <= misfits.min() + _FREE_PRICE)[-1]]
+
+    # A long delay would take a state for each sample, so only a short one is tried as none at all.
+    delays = [shortened, prompt] if sum(shortened) <= _SHORT_DELAY else [shortened]
+    delay = min(delays, key=lambda lags: _criterion(best(lags)) + _PRICE * np.count_nonzero(lags))
+    return Structure(best(delay), tuple(map(int, delay)), history.length)
+
+
+def _best_order(history: ARX, segments: list[Segment]) -> Fit:
+    """Start where the unrefined predictors fit best; go up while that pays, and then down."""
+    reduction = Reduction(history.states(MAX_ORDER), history.segments)
+
+    @cache
+    def rough(order: int) -> Fit:
+        return Fit.started(reduction.predictor(order), segments)
+
+    order, tried = 1, 2
+    while tried <= min(order + _LOOK_AHEAD, reduction.most):
+        order = min(order, tried, key=lambda order: _criterion(rough(order)))
+        tried += 1
+
+    best = above = rough(order).refined()
+    while (order := order + 1) <= min(best.predictor.n + 1, reduction.most):
+        above = rough(order).refined()
+        best = min(best, above, key=_criterion)
+
+    while above.predictor.n > max(best.predictor.n - 1, 1) and above.misfit < np.inf:
+        smaller = Reduction.of(above)
+        above = Fit.started(smaller.predictor(min(above.predictor.n - 1, smaller.most)), segments).refined()
+        best = min(best, above, key=_criterion)
+    return best
+
+
+def _criterion(fit: Fit) -> float:
+    predictor = fit.predictor
+    parameters = predictor.G.size + predictor.L.size + predictor.C.size
+    return fit.misfit + _PRICE * parameters + _FREE_PRICE * fit.firsts.size

@@ -1,0 +1,1 @@
+"""The estimator for a running plant: recursive least squares, with change detection and refinement."""

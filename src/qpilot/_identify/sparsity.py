@@ -1,0 +1,77 @@
+"""In physical coordinates, many entries of [A B] are zero. That is used as far as the data bear it out.
+
+Each entry's prior becomes a mixture of wide, narrow and zero. Expectation propagation stands in for it with a
+Gaussian site, of a `precision` and a `pull`, which is refined in turn with the posterior.
+"""
+
+import numpy as np
+
+from qpilot._identify.gaussian import Gaussian, covariance_root, curvature_factor
+from qpilot._linear import sampling
+from qpilot._slices import Slices, finish
+from qpilot._types import Floats
+
+_NARROW = np.array([0.03, 0.0])  # the widths of small entries, as shares of the prior's width
+_SWEEPS, _DAMPING = 10, 0.6  # undamped sweeps can cycle, and ten damped ones settle
+_WEIGHT_ROUNDS, _WIDE_COUNT = 8, 2  # of fitting the weights, and the wide part's head start in entries
+_NO_SITE = 0.01  # of what the data say of an entry; with no stronger site, nothing is being taken for zero
+_LEAST_SHARE, _MOST_SHRINKAGE = 1e-9, 1e-6  # they keep a site's precision finite
+
+
+def sparse(posterior: Gaussian, prior_precision: Floats) -> Gaussian:
+    """The posterior under the mixture. For a dense plant it is unchanged."""
+    sharp = finish(sweeps(posterior, prior_precision, _SWEEPS, _DAMPING, retangent=True))
+    return posterior if sampling.logarithm(sharp.mean[:, :-1]) is None else sharp
+
+
+def sweeps(
+    posterior: Gaussian, prior_precision: Floats, count: int, damping: float, retangent: bool
+) -> Slices[Gaussian]:
+    """[A B] is not linear in the posterior's ξ. With `retangent`, each sweep takes its tangent anew."""
+    shape, size = posterior.mean.shape, posterior.root.shape[1]
+    directions = posterior.root.T.reshape(size, *shape)[..., :-1]
+    widths, weights = prior_precision.ravel() ** -0.5, np.full(len(_NARROW) + 1, 1 / (len(_NARROW) + 1))
+    precision, pull = np.zeros((2, len(widths)))
+    mean, shift, root = posterior.mean, np.zeros(size), np.eye(size)  # ξ = shift + root · standard normal
+    for sweep in range(count):
+        if retangent or not sweep:
+            if (AB := sampling.logarithm(mean[:, :-1])) is None:
+                return posterior
+            yield
+            tangent = sampling.logarithm_changes(AB, directions).reshape(size, -1).T
+            base = AB.ravel() - tangent @ shift  # entries = base + tangent · ξ
+        yield
+        entries, variance = base + tangent @ shift, ((tangent @ root) ** 2).sum(axis=1)
+
+        # The cavity is what the data and the other sites say of each entry. Its own prior then shrinks that.
+        cavity_variance = variance / np.maximum(1 - precision * variance, _LEAST_SHARE)
+        cavity_mean = cavity_variance * (entries / variance - pull)
+        entries, variance, weights = _shrink(cavity_mean, cavity_variance, widths, weights)
+        precision += damping * (np.maximum(1 / variance - 1 / cavity_variance, 0) - precision)
+        pull += damping * (entries / variance - cavity_mean / cavity_variance - pull)
+        if (precision * cavity_variance).max() < _NO_SITE:
+            return posterior
+        yield
+        root = covariance_root(curvature_factor(tangent.T * precision @ tangent, np.ones(size)))
+        shift = root @ ((pull - precision * base) @ tangent @ root)
+        mean = posterior.mean + (posterior.root @ shift).reshape(shape)
+    return Gaussian(mean, posterior.root @ root)
+
+
+def _shrink(mean: Floats, variance: Floats, widths: Floats, weights: Floats) -> tuple[Floats, Floats, Floats]:
+    """Each entry's mean and variance under the mixture, and the mixture's weights.
+
+    Those are fitted too, so the entries that are well known decide how many of the others are taken for zero.
+    """
+    narrow = (widths[:, None] * _NARROW) ** 2
+    total = variance[:, None] + narrow
+    odds = widths[:, None] / np.sqrt(total) * np.exp(-(mean[:, None] ** 2) / (2 * total))
+    odds, kept = (np.column_stack([np.ones(len(mean)), part]) for part in (odds, narrow / total))
+    for _ in range(_WEIGHT_ROUNDS):
+        shares = weights * odds / (odds @ weights)[:, None]
+        counts = shares.sum(axis=0)
+        counts[0] += _WIDE_COUNT
+        weights = counts / counts.sum()
+    first = (shares * kept).sum(axis=1) * mean
+    second = (shares * (kept * variance[:, None] + (kept * mean[:, None]) ** 2)).sum(axis=1)
+    return first, np.clip(second - first**2, _MOST_SHRINKAGE * variance, variance), weights

@@ -1,0 +1,64 @@
+"""From a log of the full state to an `Identified`."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qpilot._data.dataset import Dataset
+from qpilot._data.effective_input import timing_findings
+from qpilot._findings import Finding
+from qpilot._identify import excitation, units
+from qpilot._identify.identified import Estimate, Identified
+from qpilot._identify.states import least_squares
+
+_OMISSIONS = ("far-from-linear", "hidden-states", "hidden-lag")  # these come before any fault of the probe
+_NO_DECAY = 1e-9  # a pole this near to the unit circle does not decay
+_SAME_POLE = 1e-12  # rounding, beside standardised entries
+_SEEN = 3  # standard deviations, from which an input's effect on a mode is believed
+
+
+def identify(data: Dataset, rng: np.random.Generator) -> Identified:
+    excitation.require_movement(data, len(data.names) + 2 + least_squares.SPARE_ROWS)
+    unit = data.standardised()
+    movement = excitation.Excitation(unit)
+    movement.require_free_inputs()
+    movement.require_full_rank()
+
+    origin = unit.zero if _spans_zero(unit) else None
+    regression, timing = least_squares.best_regression(unit)
+    if least_squares.is_exact(regression):
+        fit = least_squares.fit(unit, regression, timing, origin, rng)
+    else:
+        from qpilot._identify.states import maximum_likelihood  # it loads the compiler
+
+        fit = maximum_likelihood.fit(unit, timing, origin, rng)
+
+    model, weakness = fit.nominal, fit.weakness
+    if weakness.code not in _OMISSIONS:
+        weakness = movement.tied_input() or _unreachable_mode(unit, fit) or weakness
+    flaw = movement.tied_input(excitation.NO_MOVEMENT, np.diag(model.sensor_noise)) or fit.flaw
+    between_rows = Finding("between-rows", inputs="smooth" if model.timing.smooth else "held")
+    findings = (*fit.findings, between_rows, *timing_findings(data, model.timing))
+    return units.identified(replace(fit, findings=findings, weakness=weakness, flaw=flaw), data)
+
+
+def _spans_zero(unit: Dataset) -> bool:
+    """Whether zero is within a spread of every column's range, so that it could be the operating point."""
+    low = np.append(np.nanmin(unit.y, axis=0), unit.u.min(axis=0))
+    high = np.append(np.nanmax(unit.y, axis=0), unit.u.max(axis=0))
+    return bool(((low - 1 < unit.zero) & (unit.zero < high + 1)).all())
+
+
+def _unreachable_mode(data: Dataset, fit: Estimate) -> Finding | None:
+    """A mode that does not decay, and whose response to the inputs cannot be told from zero."""
+    poles, right = np.linalg.eig(fit.nominal.F)
+    left = np.linalg.pinv(right)
+    reach = left @ fit.nominal.G
+    for i in np.flatnonzero(np.abs(poles) > 1 - _NO_DECAY):
+        gaps = poles[i] - poles
+        coupling = right @ (reach / np.where(np.abs(gaps) < _SAME_POLE, np.inf, gaps)[:, None])
+        errors = left[i] @ (fit.samples.steps - fit.nominal.steps) @ np.vstack([coupling, np.eye(data.m)])
+        doubt = np.sqrt(np.mean(np.abs(errors) ** 2, axis=0))
+        if (np.abs(reach[i]) < _SEEN * doubt + _SAME_POLE).all():
+            return Finding("unreachable-mode", states=excitation.main_names(data, left[i]))
+    return None

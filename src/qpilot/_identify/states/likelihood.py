@@ -1,0 +1,222 @@
+"""The likelihood of a log with noisy sensors and disturbances: its value, slope and Fisher information.
+
+Its maximum stays consistent under feedback. The sizes of the noises are fitted together with the plant.
+"""
+
+import math
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any, TypeVar
+
+import numpy as np
+
+from qpilot._data.dataset import Dataset
+from qpilot._identify.states import kalman
+from qpilot._identify.states.kalman import Rows, Trace
+from qpilot._linear.timing import lag_weights
+from qpilot._types import Floats, Ints
+
+LEAST_VARIANCE = 1e-13  # with less, rounding spoils the filter's covariance
+T = TypeVar("T")
+
+_BLOCKS = 12  # stretches of the log whose slopes are compared
+_CHUNK_CELLS, _CHUNK_ROWS = 1e6, (4000, 25_000)  # of the filter's covariances; a restart then costs nothing
+_MAX_THREADS = 8  # more only wait for memory
+_BATCH_CELLS, _LEAST_BATCH = 2**16, 64  # sensitivities that stay in the processor's cache, and rows
+_LARGEST_LOG_RATIO = 50  # stands in for infinity
+
+
+@dataclass(frozen=True, eq=False)
+class Parameters:
+    """The filter's state is x, followed by the value w of each lag:
+
+        x[k+1] = x + matrix · [x; u; 1] + coupling · (w − u)        w[k+1] = left · w + (1 − left) · u
+
+    A disturbance may enter before each input's lag, after it, and at each state.
+    """
+
+    matrix: Floats  # [F − I, G, offset]
+    lag: Floats  # of each input, in samples
+    variances: Floats  # of the disturbances, in that order, and then of each sensor's noise
+
+    @cached_property
+    def _lagged(self) -> Ints:
+        return np.flatnonzero(self.lag)
+
+    @cached_property
+    def own_columns(self) -> Ints:
+        """Where [x; u; 1] lie in the filter's [x; w; u; 1]."""
+        n, width = self.matrix.shape
+        return np.append(np.arange(n), np.arange(n, width) + len(self._lagged))
+
+    def _weights(self) -> tuple[Floats, Floats, Floats]:
+        """coupling = (mean·I + early·(F − I)) G: what acts early in a period has longer to move the plant."""
+        lag = self.lag[self._lagged]
+        left, mean = lag_weights(lag)
+        return left, mean, mean / 2 - lag * (mean - left)
+
+    @cached_property
+    def filter_matrix(self) -> Floats:
+        """The parameter matrix for the filter's state."""
+        (n, width), lags = self.matrix.shape, len(self._lagged)
+        left, mean, early = self._weights()
+        G = self.matrix[:, n + self._lagged]
+        coupling = np.vstack([G * mean + self.matrix[:, :n] @ G * early, np.diag(left - 1)])
+        matrix = np.zeros((n + lags, width + lags))
+        matrix[:n, self.own_columns] = self.matrix
+        matrix[:, n : n + lags] = coupling
+        matrix[:, n + lags + self._lagged] -= coupling
+        return matrix
+
+    def pull_back(self, slope: Floats) -> Floats:
+        """Slopes in `matrix`, from a stack of slopes in `filter_matrix`: the chain rule."""
+        n, lags = len(self.matrix), len(self._lagged)
+        if not lags:
+            return slope
+        _, mean, early = self._weights()
+        coupling = slope[..., :n, n : n + lags] - slope[..., :n, n + lags + self._lagged]
+        pulled = slope[..., :n, self.own_columns]
+        pulled[..., n + self._lagged] += coupling * mean + self.matrix[:, :n].T @ coupling * early
+        pulled[..., :n] += coupling * early @ self.matrix[:, n + self._lagged].T
+        return pulled
+
+    @cached_property
+    def entries(self) -> Floats:
+        """The direction in which each disturbance enters the filter's state."""
+        n, size = len(self.matrix), len(self.filter_matrix)
+        after = np.eye(size, n) @ np.hstack([self.matrix[:, n:-1], np.eye(n)])
+        return np.hstack([self.filter_matrix[:, size:-1], after])
+
+    @property
+    def disturbance(self) -> Floats:
+        return self.entries * self.variances[: self.entries.shape[1]] @ self.entries.T
+
+    @property
+    def sensor(self) -> Floats:
+        return self.variances[self.entries.shape[1] :]
+
+    @property
+    def at_states(self) -> Floats:
+        """The variances of the disturbances that enter at each state."""
+        return self.variances[2 * len(self.lag) : -len(self.matrix)]
+
+    def with_noises(self, at_states: Floats, sensor: Floats) -> "Parameters":
+        at_inputs = self.variances[: 2 * len(self.lag)]
+        return replace(self, variances=np.concatenate([at_inputs, at_states, sensor]))
+
+    def with_inputs(self, count: int) -> "Parameters":
+        """For `count` inputs. The new ones have no effect yet."""
+        m = len(self.lag)
+        return replace(
+            self,
+            matrix=np.insert(self.matrix, [-1] * (count - m), 0.0, axis=1),
+            lag=np.pad(self.lag, (0, count - m)),
+            variances=np.insert(self.variances, [m, 2 * m] * (count - m), LEAST_VARIANCE),
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Likelihood:
+    """The likelihood at one point."""
+
+    parameters: Parameters
+    loss: float  # the negative log-likelihood
+    slope: Floats  # of the log-likelihood, in the parameter matrix
+    log_ratios: Floats  # for each variance, log(seen / expected): zero at the optimum
+
+
+@dataclass(frozen=True, eq=False)
+class Chunk:
+    """The filter's pass over one stretch of the log."""
+
+    start: int
+    rows: Rows
+    trace: Trace
+    loss: float
+
+
+def over_chunks(data: Dataset, parameters: Parameters, work: Callable[[Chunk], T]) -> Iterator[T]:
+    """Filter the log and apply `work`, a chunk at a time on every core, so that memory stays bounded."""
+    matrix, disturbance = parameters.filter_matrix, parameters.disturbance
+    (n, width), measured = matrix.shape, data.p
+    chunks = math.ceil(len(data) / np.clip(_CHUNK_CELLS / n**2, *_CHUNK_ROWS))
+    size = math.ceil(len(data) / (chunks + chunks % 2 * (chunks > 1)))  # an even number shares out better
+
+    def filtered(start: int) -> T:
+        part = data.take(slice(start, start + size))
+        y, u = np.ascontiguousarray(part.y), np.ascontiguousarray(part.u)
+        rows = Rows(y, u, _input_variances(part), part.first, part.stretch)
+        shapes = (width,), (n, n), (measured, n), (measured,), (measured,)
+        trace = Trace(*(np.zeros((len(part), *shape)) for shape in shapes))
+        loss = kalman.run_filter(rows, matrix, disturbance, parameters.sensor, trace)
+        return work(Chunk(start, rows, trace, loss))
+
+    if size == len(data):
+        yield filtered(0)
+        return
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MAX_THREADS)) as pool:
+        yield from pool.map(filtered, range(0, len(data), size))
+
+
+def _summed(parts: Iterable[Sequence[Any]]) -> list[Any]:
+    """The sum of the first items, the sum of the second items, and so on."""
+    return list(reduce(lambda total, part: list(map(np.add, total, part)), parts))
+
+
+def _input_variances(data: Dataset) -> Floats:
+    """An input that was not logged is taken to differ from the last by as much as it usually changes."""
+    if not data.unknown.any():
+        return np.zeros(data.u.shape)
+    variances: Floats = data.unknown * np.mean(np.diff(data.u, axis=0) ** 2, axis=0)
+    return variances
+
+
+def evaluate(data: Dataset, parameters: Parameters) -> Likelihood:
+    def sums(chunk: Chunk) -> Sequence[Any]:
+        slope, rr, N, e, E = kalman.run_smoother(chunk.rows, parameters.filter_matrix, chunk.trace)
+        return chunk.loss, slope, rr, N, np.einsum("ki,ki->i", e, e), np.einsum("ki->i", E)
+
+    with np.errstate(all="ignore"):  # a step that went too far shows as an infinite loss
+        loss, slope, rr, N, ee, E = _summed(over_chunks(data, parameters, sums))
+        entries, n, m = parameters.entries, len(parameters.matrix), data.u.shape[1]
+        seen = np.append((entries * (rr @ entries)).sum(axis=0), ee)
+        expected = np.append((entries * (N @ entries)).sum(axis=0), E)
+
+        # G also shapes the disturbances that enter with the inputs.
+        entry_slope = (rr - N) @ entries * parameters.variances[: entries.shape[1]]
+        slope[:, len(slope) : -1] += entry_slope[:, :m]
+        slope = parameters.pull_back(slope)
+        slope[:, n:-1] += entry_slope[:n, m : 2 * m]
+        loss = loss if np.isfinite(loss + slope.sum()) else np.inf
+        log_ratios = np.nan_to_num(np.log(seen / expected)).clip(-_LARGEST_LOG_RATIO, _LARGEST_LOG_RATIO)
+    return Likelihood(parameters, loss, slope, log_ratios)
+
+
+def information(data: Dataset, parameters: Parameters, stride: int = 1) -> tuple[Floats, Floats]:
+    """Fisher's information J'J, and the slope J'ε within each of a few stretches of the log.
+
+    J'J may be estimated from one row in `stride`.
+    """
+    matrix = parameters.filter_matrix
+    n, size = len(matrix), matrix.size
+    F = np.eye(n) + matrix[:, :n]
+    batch = min(max(_BATCH_CELLS // (n * size), _LEAST_BATCH), len(data) // _BLOCKS + 1)
+
+    def sums(chunk: Chunk) -> Sequence[Floats]:
+        total, slopes, X = np.zeros((size, size)), np.zeros((_BLOCKS, size)), np.zeros((n, size))
+        errors = chunk.trace.innovation * np.sqrt(chunk.trace.precision)
+        for start in range(0, len(errors), batch):
+            J = kalman.sensitivities(chunk.rows, F, chunk.trace, start, min(start + batch, len(errors)), X)
+            taken = J.reshape(-1, errors.shape[1], size)[-start % stride :: stride].reshape(-1, size)
+            total += stride * (taken.T @ taken)
+            slopes[(chunk.start + start) * _BLOCKS // len(data)] += errors[start : start + batch].ravel() @ J
+        return total, slopes
+
+    def pulled(rows: Floats) -> Floats:
+        return parameters.pull_back(rows.reshape(-1, *matrix.shape)).reshape(len(rows), -1)
+
+    total, slopes = _summed(over_chunks(data, parameters, sums))
+    return pulled(pulled(total).T), pulled(slopes)

@@ -1,0 +1,165 @@
+"""Noisy logs: from the most likely plant to a posterior, and to what limits it."""
+
+from dataclasses import replace
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from qpilot._data.dataset import Dataset
+from qpilot._findings import Finding, Refusal
+from qpilot._identify import excitation, forecast, gaussian
+from qpilot._identify.gaussian import Gaussian, covariance_root, curvature_factor
+from qpilot._identify.identified import SAMPLES, Estimate, few_rows_inflation
+from qpilot._identify.sparsity import sparse
+from qpilot._identify.states import likelihood, optimiser
+from qpilot._identify.states.fit import models, plant_columns
+from qpilot._identify.states.structure_search import Structure, search
+from qpilot._linear.timing import Timing
+from qpilot._types import Bools, Floats
+
+MAX_PARAMETERS = 2600  # the work grows with their square
+_ROWS_PER_REGRESSOR, _ROWS_FOR_NOISE = 3, 10  # the least that can show both the plant and its noises
+_NEAR_ORIGIN = 1.5  # spreads; the tangent is taken at an origin this near, or else at the mean
+# Shares of a state's movement that the fit leaves unexplained, though they are not noise.
+_MENTIONED, _NOTABLE, _TOO_MUCH = 1e-3, 0.01, 0.2
+_NOTABLE_LAG = 0.5  # samples
+_LOSS_PER_ENTRY = 0.4  # a true zero costs 1/2 in log-likelihood on average, and not every entry is one
+_CLEAR_EFFECT = 3  # G must stand this many times further from zero, in χ², than chance would put it
+_NO_POLE, _MOVED_POLE = 1e-3, (2e-3, 0.2)  # a real pole below the first is moved into the range
+_UNPLACED = 3  # standard deviations, within which the data allow a pole to be moved
+_NOTICEABLE = 5  # a mode that grows by e⁵ over the log shows in it ...
+_MASKING = 10  # ... unless its disturbance, over its sensor noise, is this many times its growth
+# The inflation was set by simulation: its least and most, and its slope in the share that the prior decides.
+_LEAST_INFLATION, _MOST_INFLATION, _PRIOR_INFLATION = 1.1, 2, 30
+_NOT_SHARPENED = 0.8  # an entry that keeps this share of its deviation was not taken for zero
+
+
+def fit(data: Dataset, hint: Timing, origin: Floats | None, rng: np.random.Generator) -> Estimate:
+    """Fit standardised data. `origin` is where the log's zero lies, if that could be the operating point."""
+    n, width = data.p, len(data.names) + 1
+    excitation.require_movement(data, _ROWS_PER_REGRESSOR * width + _ROWS_FOR_NOISE)
+    if n * width > MAX_PARAMETERS:
+        raise Refusal(Finding("too-many-unknowns", unknowns=n * width, limit=MAX_PARAMETERS))
+    tangent_at = origin if origin is not None and np.abs(origin).max() < _NEAR_ORIGIN else np.zeros(width - 1)
+    # BLAS threads only get in the way of ours, unless the matrices are large.
+    with threadpool_limits(1 if n * width < optimiser.MANY_PARAMETERS else None):
+        found = search(data, hint, tangent_at)
+    best = found.optimum.parameters
+
+    posterior = found.optimum.posterior(found.temperature, plant_columns(data))
+    resting = None if origin is None else _resting_at(posterior, np.append(origin, 1))
+    posterior = dense = _with_continuous_equivalent(resting or posterior)
+    sharp = sparse(dense, found.optimum.prior.precision[:, : width - 1])
+    if _still_fits(sharp.mean, found):
+        posterior = sharp
+    errors = posterior.errors(2 * SAMPLES, rng)
+    errors = errors[np.argsort(_has_unseen_growth(posterior.mean + errors, found), kind="stable")[:SAMPLES]]
+    if found.secant is not None:  # neither the tangent nor the straight line is the whole truth
+        errors[..., :-1] += rng.uniform(-0.5, 0.5, (SAMPLES, 1, 1)) * found.secant
+
+    omission, disturbance = _omission(found), best.disturbance[:n, :n]
+    flaw = omission if (2 * found.nonlinear + found.unmeasured).max() > _TOO_MUCH else None
+    noise = excitation.noise_weakness(data, best.sensor + np.diag(disturbance), best.matrix.shape[1])
+    given = {"timing": found.timing, "noise": disturbance, "sensor_noise": np.diag(best.sensor)}
+    return Estimate(
+        **models(posterior.mean, errors, _without_tail(found), origin if resting else None, data.dt, **given),
+        inflation=_inflation(found.optimum, dense, posterior) * few_rows_inflation(len(data), width),
+        findings=_findings(found),
+        weakness=omission or noise,
+        flaw=flaw or (None if _shows_an_effect(dense) else Finding("no-effect", inputs=data.u_names)),
+    )
+
+
+def _resting_at(posterior: Gaussian, point: Floats) -> Gaussian | None:
+    """The posterior if the plant rests at `point` = [x; u; 1], or None where the data say that it does not."""
+    n = len(posterior.mean)
+    resting, chi_square = posterior.given(np.kron(np.eye(n), point).astype(float), np.zeros(n))
+    return resting if chi_square < gaussian.chi_square_limit(n) else None
+
+
+def _with_continuous_equivalent(posterior: Gaussian) -> Gaussian:
+    """Move each negative real pole of F, which no continuous plant has, if the data cannot place it."""
+    n, moved = len(posterior.mean), posterior
+    for _ in range(3 * n):  # moving one pole may bring back another
+        poles, right = np.linalg.eig(np.eye(n) + moved.mean[:, :n])
+        negative = np.flatnonzero((poles.imag == 0) & (poles.real < _NO_POLE))
+        if not len(negative):
+            return moved
+        i = negative[0]
+        slope = np.zeros(posterior.mean.shape)  # of that pole, in the parameter matrix
+        slope[:, :n] = np.outer(np.linalg.pinv(right)[i], right[:, i]).real
+        deviation = np.linalg.norm(slope.ravel() @ moved.root)
+        if poles[i].real + _UNPLACED * deviation < _NO_POLE:
+            break
+        shift = np.clip(deviation / 2, *_MOVED_POLE) - poles[[i]].real
+        shifted, _ = moved.given(slope.reshape(1, -1), np.sum(slope * moved.mean) + shift)
+        moved = Gaussian(shifted.mean, moved.root)
+    return posterior
+
+
+def _still_fits(parameters: Floats, found: Structure) -> bool:
+    """The Gaussian is only a tangent to the likelihood, so a far step along it must be checked."""
+    best, moved = found.optimum, found.optimum.parameters.matrix.copy()
+    moved[:, plant_columns(found.data)] = parameters
+    loss = likelihood.evaluate(found.data, replace(best.parameters, matrix=moved)).loss
+    expected = _LOSS_PER_ENTRY * parameters.size + 2 * parameters.size**0.5
+    return bool(loss - best.likelihood.loss < expected * found.temperature)
+
+
+def _inflation(best: optimiser.Optimum, dense: Gaussian, posterior: Gaussian) -> float:
+    """Where the prior decides much, with no pattern of zeros to back it up, a Gaussian understates the doubt."""
+    variances = (covariance_root(best.curvature_factor()) ** 2).sum(axis=1)
+    left_to_prior = np.mean(variances * best.prior.precision.ravel())
+    not_sharpened = np.mean(posterior.deviations > _NOT_SHARPENED * dense.deviations)
+    return float(min(_LEAST_INFLATION + _PRIOR_INFLATION * left_to_prior * not_sharpened**2, _MOST_INFLATION))
+
+
+def _has_unseen_growth(plants: Floats, found: Structure) -> Bools:
+    """Which plants have more growing modes than the fit has. The log rules them out, but the Gaussian does not."""
+    n, best = plants.shape[1], found.optimum.parameters
+    noticeable = _NOTICEABLE / len(found.data)  # growth in a row
+    lasting = np.abs(np.linalg.eigvals(np.eye(n) + best.matrix[:, :n])) > 1 - noticeable
+    poles, left = np.linalg.eig(np.eye(n) + plants[..., :n].mT)
+    driven = (left.conj() * (best.disturbance[:n, :n] @ left)).real.sum(axis=1)
+    masked = np.sqrt(np.abs(driven) / (best.sensor @ np.abs(left) ** 2)) / _MASKING
+    ruled_out: Bools = (np.abs(poles) - 1 > np.maximum(noticeable, masked)).sum(axis=1) > lasting.sum()
+    return ruled_out
+
+
+def _without_tail(found: Structure) -> Floats | None:
+    """The most likely plant, with all that the held-out rows contributed taken back by a Newton step."""
+    data, best = found.data, found.optimum
+    tail = data.take(slice(forecast.tail_start(data), None))
+    fisher = best.information - likelihood.information(tail, best.parameters)[0]
+    try:
+        factor = curvature_factor(fisher, best.prior.precision)
+    except np.linalg.LinAlgError:  # the tail holds all that is known of some direction
+        return None
+    step = gaussian.newton_step(factor, likelihood.evaluate(tail, best.parameters).slope)
+    return (best.parameters.matrix - step)[:, plant_columns(data)]
+
+
+def _shows_an_effect(posterior: Gaussian) -> bool:
+    """Whether G stands well clear of zero."""
+    n, width = posterior.mean.shape
+    entries = np.eye(n * width).reshape(n, width, -1)[:, n:-1].reshape(-1, n * width)
+    _, chi_square = posterior.given(entries, np.zeros(len(entries)))
+    return not chi_square < gaussian.chi_square_limit(_CLEAR_EFFECT * len(entries))
+
+
+def _omission(found: Structure) -> Finding | None:
+    data, lag = found.data, np.array(found.timing.lag)
+    if found.nonlinear.max() > _NOTABLE:
+        return Finding("far-from-linear", outputs=(data.y_names[found.nonlinear.argmax()],))
+    if found.unmeasured.max() > _NOTABLE:
+        return Finding("hidden-states", state=data.y_names[found.unmeasured.argmax()])
+    return Finding("hidden-lag", input=data.u_names[lag.argmax()]) if lag.max() > _NOTABLE_LAG else None
+
+
+def _findings(found: Structure) -> tuple[Finding, ...]:
+    names, noise = found.data.y_names, np.sqrt(found.optimum.parameters.sensor)
+    findings = [*found.data.findings, Finding("sensor-noise", shares=found.data.by_name(noise))]
+    for code, shares in (("nonlinear-state", found.nonlinear), ("unmeasured-dynamics", found.unmeasured)):
+        if shares.max() > _MENTIONED:
+            findings.append(Finding(code, state=names[shares.argmax()], share=float(shares.max())))
+    return tuple(findings)

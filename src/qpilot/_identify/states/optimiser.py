@@ -1,0 +1,124 @@
+"""Climb the likelihood: Levenberg-Marquardt steps for the plant, and fixed-point steps for the noises."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from qpilot._data.dataset import Dataset
+from qpilot._identify.gaussian import Gaussian, Prior, covariance_root, curvature_factor, newton_step
+from qpilot._identify.states.likelihood import LEAST_VARIANCE, Likelihood, Parameters, evaluate, information
+from qpilot._types import Floats, Ints
+
+CONVINCING, SUGGESTIVE = 7.0, 2.5  # gains in log-likelihood: odds of about 1,000 and 12
+MANY_PARAMETERS, _MANY_ROWS = 500, 30_000  # from either on, rounds make do with rough information
+_ROUNDS, _DEAR_ROUNDS = 60, 15
+_STRIDE_IF_MANY_ROWS, _STRIDE_IF_MANY_PARAMETERS = 4, 5  # rough information is from one row in so many ...
+_RENEWAL = 3  # ... and with many parameters, from one round in so many
+_SETTLED = 0.05  # for each parameter, what a Newton step may promise; its own uncertainty is 1/2
+_NO_GAIN = 0.1  # in a round
+_NOISE_GAIN, _NOISE_GAIN_IF_LONG = 1e-4, 6e-4  # for each row, which ends a settled climb
+_FAIR_TRIAL, _ROUNDS_AHEAD = 7, 20  # rounds before a climb may be given up, and how far its pace is projected
+_TRIES, _FLAT = 6, 0.05  # of shortening a step, and a loss that is too small to try again
+# A variance that keeps moving the same way speeds up, and one that turns slows down, within limits.
+_FASTER, _SLOWER, _FASTEST, _LARGEST_LOG_STEP = 1.6, 1 / 3, 50, 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    """Where a climb ended."""
+
+    likelihood: Likelihood
+    information: Floats  # Fisher's, for the flattened parameter matrix
+    prior: Prior
+    dispersion: float  # how much stretches of the log disagree with the fit; near 1 if the model is right
+
+    @property
+    def parameters(self) -> Parameters:
+        return self.likelihood.parameters
+
+    @cached_property
+    def marginal_loss(self) -> float:
+        """The loss averaged over the prior (Laplace's rule), which a contorted plant cannot win."""
+        occam = np.log(np.diag(self.curvature_factor())).sum() - np.log(self.prior.precision).sum() / 2
+        return self.likelihood.loss + self.prior.penalty(self.parameters.matrix) + float(occam)
+
+    def curvature_factor(self, temperature: float = 1.0) -> Floats:
+        """With the data counted `temperature` times less than at face value."""
+        return curvature_factor(self.information / temperature, self.prior.precision)
+
+    def posterior(self, temperature: float, columns: Ints) -> Gaussian:
+        """Of these columns of the parameter matrix."""
+        matrix, root = self.parameters.matrix, covariance_root(self.curvature_factor(temperature))
+        rows = np.arange(matrix.size).reshape(matrix.shape)[:, columns]
+        return Gaussian(matrix[:, columns], root[rows.ravel()])
+
+
+def climb(data: Dataset, start: Parameters, prior: Prior | None = None, to_beat: float = np.inf) -> Optimum:
+    """The data must be standardised. The climb is given up once it is too slow ever to reach the loss `to_beat`."""
+    here, prior = evaluate(data, start), prior or Prior.around(start.matrix, 1.0)
+    size, stepper = start.matrix.size, _Stepper(np.ones(len(start.variances)))
+    is_long, is_large = len(data) > _MANY_ROWS, size >= MANY_PARAMETERS
+    stride = _STRIDE_IF_MANY_ROWS if is_long else _STRIDE_IF_MANY_PARAMETERS if is_large else 1
+    noise_gain = (_NOISE_GAIN_IF_LONG if is_long else _NOISE_GAIN) * len(data)
+    fisher, _ = information(data, start, stride)
+    for done in range(_DEAR_ROUNDS if is_large else _ROUNDS):
+        matrix = here.parameters.matrix
+        root = covariance_root(curvature_factor(fisher, prior.precision))
+        prior = Prior.around(matrix, (root**2).sum(axis=1).reshape(matrix.shape))
+        promise = np.sum(((here.slope + prior.slope(matrix)).ravel() @ root) ** 2) / 2  # Newton's
+
+        here, gain = stepper.step(data, here, fisher, prior)
+        is_settled = promise < _SETTLED * size
+        is_too_slow = done > _FAIR_TRIAL and here.loss - _ROUNDS_AHEAD * gain > to_beat
+        if gain < _NO_GAIN + noise_gain * is_settled or is_too_slow:
+            break
+        if not is_large or done % _RENEWAL == 1:
+            fisher, _ = information(data, here.parameters, stride)
+
+    fisher, slopes = information(data, here.parameters)
+    return Optimum(here, fisher, prior, _dispersion(fisher, prior, slopes) + 2 * promise / size)
+
+
+def resume(data: Dataset, earlier: Optimum) -> Optimum:
+    """Climb from an earlier optimum on other data, which may have further regressors."""
+    if data.u.shape[1] > len(earlier.parameters.lag):
+        return climb(data, earlier.parameters.with_inputs(data.u.shape[1]))
+    return climb(data, earlier.parameters, earlier.prior)
+
+
+@dataclass
+class _Stepper:
+    """How far to step, as learned from the steps before."""
+
+    pace: Floats  # of each variance
+    last_log_ratios: Floats | float = 0.0
+    damping: float = 0.0
+
+    def step(self, data: Dataset, here: Likelihood, fisher: Floats, prior: Prior) -> tuple[Likelihood, float]:
+        """The next point, and how much better it is. Where none is better, stay."""
+        onward = here.log_ratios * self.last_log_ratios > 0
+        self.pace = np.clip(self.pace * np.where(onward, _FASTER, _SLOWER), 1, _FASTEST)
+        self.last_log_ratios, old = here.log_ratios, here.parameters
+        for failures in range(_TRIES):
+            factor = curvature_factor(fisher, prior.precision * (1 + self.damping))
+            change = newton_step(factor, here.slope + prior.slope(old.matrix))
+            matrix = old.matrix + change / 2 ** max(failures - 1, 0)
+            log_step = np.clip(self.pace * here.log_ratios, -_LARGEST_LOG_STEP, _LARGEST_LOG_STEP)
+            variances = np.maximum(old.variances * np.exp(log_step / 2**failures), LEAST_VARIANCE)
+            there = evaluate(data, Parameters(matrix, old.lag, variances))
+            gain = here.loss + prior.penalty(old.matrix) - there.loss - prior.penalty(matrix)
+            if gain > 0:
+                self.damping /= 2
+                return there, gain
+            if gain > -_FLAT:
+                break
+            self.damping, self.pace = 4 * self.damping + 2, np.maximum(self.pace / 2, 1)
+        return here, 0.0
+
+
+def _dispersion(fisher: Floats, prior: Prior, slopes: Floats) -> float:
+    """The scatter of the stretches' slopes, over the scatter that white noise would give them."""
+    root = covariance_root(curvature_factor(fisher, prior.precision))
+    determined = len(root) - float(prior.precision.ravel() @ (root**2).sum(axis=1))
+    return float((((slopes - slopes.mean(axis=0)) @ root) ** 2).sum()) / max(determined, 1.0)

@@ -1,0 +1,33 @@
+"""Online agents and their runs, as records."""
+
+from qpilot._io.saved import control
+from qpilot._io.saved.online_format1 import FORMAT_1 as FORMAT_1
+from qpilot._io.saved.schema import Record, restorer
+from qpilot._online.agent import OnlineLQR
+from qpilot._online.journal import Event, Journal, Weights
+from qpilot._online.result import FailedRun, OnlineResult, Run, Truth
+from qpilot._online.settings import GradientSettings, OnlineSettings
+
+RECORDS = (
+    *control.RECORDS,
+    Record("event", Event, "time kind"),
+    Record("journal-entry", Weights, "time W K bound"),
+    Record("journal", Journal, "weights events counts spacing"),
+    Record("truth", Truth, "W K excess K_published"),
+    Record("run", Run, "method duration t x u history bounds events counts figures truth"),
+    Record("online-feedback", OnlineResult, f"{control.GAIN_KEYS} run"),
+    Record("failed-run", FailedRun, "cause causes run"),
+    Record("gradient-settings", GradientSettings, "reading critic_rate actor_rate interval"),
+    Record(
+        "online-settings",
+        OnlineSettings,
+        "cost dt probe probe_kind probe_duration u_limits x_limits K0 fallback setpoint u0 gradient seed",
+    ),
+    Record(
+        "online-agent",
+        OnlineLQR,
+        "settings journal frozen arrays progress",
+        OnlineLQR.__getstate__,
+        restorer(OnlineLQR),
+    ),
+)

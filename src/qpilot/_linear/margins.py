@@ -1,0 +1,58 @@
+"""Gain, phase and delay margins of a sampled loop, broken at one input while the others stay closed."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.linalg
+
+from qpilot._linear.sampling import balance
+from qpilot._types import TINY, Floats
+
+# Radians a sample: even in the logarithm for slow loops, and then even, for the ripple of a delay.
+_FREQUENCIES = np.concatenate([[0], np.geomspace(1e-7, 0.1, 900), np.linspace(0.1, np.pi, 900)[1:]])
+_NO_RESPONSE = 1e-12  # where |T| is less, no finite gain destabilises the loop
+_LEAST_FACTOR = 1e-6  # a lower gain margin is an integrator's rounding
+
+
+@dataclass(frozen=True)
+class Margins:
+    """How much one input's path may change before the loop turns unstable."""
+
+    gain_down: float  # the least factor on the gain; 0 if there is no limit
+    gain_up: float  # the greatest factor
+    phase: float  # degrees
+    delay: float  # seconds
+
+
+def loop_margins(F: Floats, G: Floats, K: Floats, dt: float) -> list[Margins]:
+    """The margins at each input of the stable loop x[k+1] = F x + G u, u = −K x."""
+    balanced, scale = balance(F - G @ K)
+    triangle, basis = scipy.linalg.schur(balanced, output="complex")
+    z = np.exp(1j * _FREQUENCIES)
+    drive = basis.conj().T @ (G / scale[:, None])
+    response = np.zeros((len(F), len(z), G.shape[1]), complex)
+    for i in reversed(range(len(F))):  # (zI − triangle)⁻¹ drive, by back-substitution
+        coupled = np.tensordot(triangle[i, i + 1 :], response[i + 1 :], axes=1)
+        response[i] = (drive[i] + coupled) / (z - triangle[i, i])[:, None]
+    closed = np.einsum("in,nfi->if", (K * scale) @ basis, response)  # T = L / (1 + L) at each input
+    return [_margins(T, dt) for T in closed]
+
+
+def _margins(T: np.ndarray[tuple[int], np.dtype[np.complex128]], dt: float) -> Margins:
+    # A factor g on the input destabilises where 1 + (g − 1) T = 0; and |L| = 1 where Re T = 1/2.
+    real_values = np.concatenate([T.real[[0, -1]], _at_crossings(T.imag, T.real)])
+    factors = 1 - 1 / real_values[np.abs(real_values) > _NO_RESPONSE]
+    crossover = _at_crossings(T.real - 0.5, _FREQUENCIES)
+    phase = np.mod(np.pi + 2 * np.arctan(2 * _at_crossings(T.real - 0.5, T.imag)), 2 * np.pi)
+    return Margins(
+        gain_down=float(np.max(factors[(factors > _LEAST_FACTOR) & (factors < 1)], initial=0)),
+        gain_up=float(np.min(factors[factors > 1], initial=np.inf)),
+        phase=float(np.degrees(np.min(np.minimum(phase, 2 * np.pi - phase), initial=np.inf))),
+        delay=float(np.min(phase / np.maximum(crossover, TINY), initial=np.inf) * dt),
+    )
+
+
+def _at_crossings(signal: Floats, values: Floats) -> Floats:
+    """`values`, interpolated at each place where `signal` changes sign."""
+    i = np.flatnonzero(signal[:-1] * signal[1:] < 0)
+    return values[i] + (values[i + 1] - values[i]) * signal[i] / (signal[i] - signal[i + 1])

@@ -1,1 +1,0 @@
-"""From a gain to a controller with setpoints and limits."""

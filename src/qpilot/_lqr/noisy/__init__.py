@@ -1,1 +1,0 @@
-"""Logs with noise: maximum likelihood, and a belief about the plant."""

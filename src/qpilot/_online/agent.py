@@ -1,0 +1,232 @@
+"""An actor and a critic that learn the optimal gain inside the user's own loop."""
+
+from collections.abc import Iterator
+from os import PathLike
+from typing import Any, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qpilot import _checks as checks
+from qpilot._checks import Limits
+from qpilot._errors import InputError
+from qpilot._jit import entry_point
+from qpilot._online import loop, probe, settings
+from qpilot._online.conclusion import conclude
+from qpilot._online.gradient import Gradient
+from qpilot._online.guard import FALLEN_BACK
+from qpilot._online.journal import Event, Journal, Weights
+from qpilot._online.least_squares import LeastSquares
+from qpilot._online.result import FailedRun, OnlineResult, accepted
+from qpilot._online.settings import GradientSettings, Method, OnlineSettings, ProbeKind, Reading
+from qpilot._types import Floats
+
+_EVENTS = {loop.WENT_BLIND: "missing", loop.FELL_BACK: "fallback", loop.RESUMED: "resumed"}
+_SEEDS = 2**62
+
+
+class OnlineLQR:
+    """Learn the law u = u_op − K (x − setpoint) that minimises ∫ x'Qx + u'Ru + 2x'Nu dt, while it runs.
+
+    Args:
+        Q, R: the weights. They also give the numbers of states and inputs.
+        dt: the seconds between calls of `step`.
+        probe: the largest amplitude added to each input. By default, a tenth of the range of `u_limits`.
+        u_limits: (low, high). No command leaves them.
+        K0: the gain to use until one is learned. It need not be stabilising.
+        setpoint: the state to hold; zero by default. The input that holds it is learned.
+        u0: a first guess at that input. By default zero, or mid-range if zero is not inside `u_limits`.
+        x_limits: (low, high). Before the state leaves them, the probe stops and `fallback` takes over.
+        fallback: a gain that you trust. By default `K0`, or else the gain in use.
+        method: "least-squares", or "gradient" for the paper's laws.
+        rng: the probe's seed.
+        N: the cross weight.
+        probe_kind: "steps", "white" or "sines".
+        probe_duration: the seconds after which the probe ends. By default it never does.
+        reading, critic_rate, actor_rate, interval: for "gradient", its reading, α_c, α_a and T in seconds.
+    """
+
+    _frozen: bool
+
+    def __init__(
+        self,
+        Q: ArrayLike,
+        R: ArrayLike,
+        dt: float,
+        probe: ArrayLike | None = None,
+        u_limits: Limits | None = None,
+        K0: ArrayLike | None = None,
+        setpoint: ArrayLike | None = None,
+        u0: ArrayLike | None = None,
+        x_limits: Limits | None = None,
+        fallback: ArrayLike | None = None,
+        method: Method = "least-squares",
+        rng: int | np.random.Generator | None = 0,
+        *,
+        N: ArrayLike | None = None,
+        probe_kind: ProbeKind = "steps",
+        probe_duration: float | None = None,
+        reading: Reading = "probed",
+        critic_rate: float = 50.0,
+        actor_rate: float = 0.1,
+        interval: float | None = None,
+    ) -> None:
+        cost, dt = settings.weights(Q, R, N), checks.positive("dt", dt)
+        (n, m), gradient, duration = cost.N.shape, None, np.inf
+        u_range = checks.limits("u_limits", u_limits, m)
+        first_gain = np.zeros((m, n)) if K0 is None else checks.matrix("K0", K0, (m, n)).copy()
+        fallback = K0 if fallback is None else fallback
+        if checks.one_of("method", method, get_args(Method)) == "gradient":
+            gradient = GradientSettings.checked(reading, critic_rate, actor_rate, interval, dt)
+        if probe_duration is not None:
+            duration = checks.positive("probe_duration", probe_duration)
+        self.settings = OnlineSettings(
+            cost=cost,
+            dt=dt,
+            probe=settings.probe_size(probe, u_range),
+            probe_kind=checks.one_of("probe_kind", probe_kind, get_args(ProbeKind)),
+            probe_duration=duration,
+            u_limits=u_range,
+            x_limits=checks.limits("x_limits", x_limits, n),
+            K0=first_gain,
+            fallback=None if fallback is None else checks.matrix("fallback", fallback, (m, n)).copy(),
+            setpoint=checks.vector("setpoint", 0 if setpoint is None else setpoint, n),
+            u0=settings.default_input(u_range) if u0 is None else checks.vector("u0", u0, m),
+            gradient=gradient,
+            seed=int(checks.generator(rng).integers(_SEEDS)),
+        )
+        # The critic's first weights are those of the running cost, changed so that K0 is greedy.
+        RK = cost.R @ first_gain
+        W = np.block([[cost.Q + first_gain.T @ RK, RK.T], [RK, cost.R]])
+        self._assemble(Journal([Weights(0.0, W, first_gain, np.inf)]))
+
+    def step(self, x: ArrayLike | None, applied: ArrayLike | None = None) -> Floats:
+        """The input to apply now. Call it once every `dt`, with NaN or None for what was not measured.
+
+        `applied` is the input that acted since the last call, if that was not the one asked for.
+        """
+        try:
+            if len(x) != self._n:  # type: ignore[arg-type]
+                raise ValueError
+            self._x[...] = x
+        except (TypeError, ValueError):
+            self._x[...] = _sample("x", x, self._n)
+        if applied is not None:
+            self._u[...] = _sample("applied", applied, len(self._u))
+        if not self._frozen and ((news := self._update()) or self._learner.plan):
+            self._learner.attend(news, self.time)
+        if news := self._command():
+            self._attend(news)
+        return self._u.copy()
+
+    def reset(self) -> None:
+        """Say that the next state does not follow from the last: a new episode, or a gap."""
+        status = self._loop.status[0]
+        if status["age"]:
+            self._journal.note(self.time, "reset")
+        status["age"] = status["follows"] = 0
+        if not self._frozen:
+            self._learner.pause(self.time)
+
+    def freeze(self) -> None:
+        """Stop probing and learning. The gain, the limits and the fallback stay in force."""
+        if not self._frozen:
+            self._journal.note(self.time, "frozen")
+        self._frozen, self._loop.probe[...] = True, 0
+
+    @property
+    def K(self) -> Floats:
+        """The sampled gain now in use."""
+        return (self._loop.guard.fallback if self.falling_back else self._loop.registers.K).copy()
+
+    @property
+    def u_op(self) -> Floats:
+        """The input that is applied at the setpoint."""
+        return np.array(self._loop.registers.inputs["feedforward"])
+
+    @property
+    def bound(self) -> float:
+        """The bound on the gain in use, as it was assessed in the loop. `result()` fits the data anew."""
+        return self._journal.weights[-1].bound
+
+    @property
+    def falling_back(self) -> bool:
+        return bool(self._loop.guard.status["state"][0] == FALLEN_BACK)
+
+    @property
+    def events(self) -> tuple[Event, ...]:
+        """What has happened, each with a `time` and a `kind`."""
+        return tuple(self._journal.events)
+
+    @property
+    def time(self) -> float:
+        """Seconds of plant time so far."""
+        return self._loop.ticks * self.settings.dt
+
+    def result(self, max_excess: float = 1.0) -> OnlineResult:
+        """The gains and their verdict, as `learn_lqr` returns them. It takes too long for a tick."""
+        return accepted(self.conclude(max_excess))
+
+    def conclude(self, max_excess: float = 1.0) -> OnlineResult | FailedRun:
+        """As `result`, but a doubtful answer is returned with its `cause`, rather than raised."""
+        return conclude(self._learner, checks.excess_limit(max_excess))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write a file from which `qpilot.load` goes on exactly where this agent stands."""
+        from qpilot._io.saved import save
+
+        save(self, path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        arrays, logged = self._arrays(), self._loop.status["logged"][0]
+        arrays |= {name: arrays[name][:logged] for name in ("loop.log", "loop.stamps")}
+        state = {"settings": self.settings, "journal": self._journal, "frozen": self._frozen}
+        progress = None if isinstance(self._learner, Gradient) else self._learner.progress()
+        return state | {"arrays": arrays, "progress": progress}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.settings = state["settings"]
+        self._assemble(state["journal"])
+        arrays, self._frozen = self._arrays(), state["frozen"]
+        for name, saved in state["arrays"].items():
+            arrays[name][: len(saved)] = saved
+        if isinstance(self._learner, LeastSquares):
+            self._learner.resume(**state["progress"])
+
+    def _arrays(self) -> dict[str, Any]:
+        return dict(_leaves("", {"loop": self._loop} | self._learner.arrays()))
+
+    def _assemble(self, journal: Journal) -> None:
+        self._loop, self._journal, self._frozen = loop.Loop.of(self.settings), journal, False
+        learner = Gradient if self.settings.gradient else LeastSquares
+        self._learner: Gradient | LeastSquares = learner(self.settings, self._loop, journal)
+        (self._x, self._u), self._n = self._loop.signals, len(self.settings.setpoint)
+        self._update, self._command = self._learner.update, entry_point(loop.command, self._loop)
+        probe.fill(self._loop.probe, 0, self.settings)
+
+    def _attend(self, news: int) -> None:
+        if news & loop.PROBE_SPENT and not self._frozen:
+            probe.fill(self._loop.probe, self._loop.ticks, self.settings)
+        last, K = self._journal.weights[-1], self._loop.registers.K
+        if news & loop.FELL_BACK and not self.settings.gradient and (last.K != K).any():
+            self._journal.record(last._replace(time=self.time, K=K.copy()))  # K0 was given up
+        for bit, kind in _EVENTS.items():
+            if news & bit:
+                self._journal.note(self.time - self.settings.dt, kind)
+
+
+def _leaves(path: str, tree: Any) -> Iterator[tuple[str, Any]]:
+    """Each plain array within dictionaries, named tuples and structured arrays, under its dotted name."""
+    if isinstance(tree, np.ndarray) and not tree.dtype.names:
+        yield path[1:], tree
+        return
+    branches = tree._asdict() if isinstance(tree, tuple) else tree  # type: ignore[attr-defined]
+    for name in branches.dtype.names if isinstance(branches, np.ndarray) else branches:
+        yield from _leaves(f"{path}.{name}", branches[name])
+
+
+def _sample(name: str, value: ArrayLike | None, size: int) -> Floats:
+    numbers = np.full(size, np.nan) if value is None else checks.numbers(name, value, finite=False)
+    if numbers.size != size:
+        raise InputError(f"{name} has shape {numbers.shape}, but Q and R call for {size} numbers.")
+    return numbers.ravel()

@@ -1,0 +1,134 @@
+"""From an agent's state to a result. This is the careful work that no tick has time for."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from qpilot._control_law.law import Gain
+from qpilot._data.arrays import prepare
+from qpilot._findings import Finding, Refusal
+from qpilot._identify.identified import SAMPLES, Identified
+from qpilot._identify.recursive import estimator
+from qpilot._identify.states.estimator import identify
+from qpilot._linear.timing import Timing
+from qpilot._online.gradient import Gradient
+from qpilot._online.least_squares import LeastSquares
+from qpilot._online.planner import EXACT
+from qpilot._online.result import NEAR_OPTIMAL, PLOTTED_ROWS, FailedRun, OnlineResult, Run
+from qpilot._online.settings import OnlineSettings
+from qpilot._results.states import History, LQRResult
+from qpilot._types import Floats, Ints
+from qpilot._verdict.assessment import evaluate
+from qpilot._wording import explained
+
+_FIRM = 1e-3  # a bound that a fit to a nonlinear plant's whole log would not better
+_MORE_ROWS = 1.5  # with this many times the log's rows, the recursive fit may know more
+_USUAL_ROWS, _DIVERGED = 1000, 1e6  # rows this many times the size of the first would drown all others
+
+
+def conclude(learner: Gradient | LeastSquares, max_excess: float) -> OnlineResult | FailedRun:
+    """The result, which has a `cause` if it is doubtful."""
+    settings, loop, (stamps, log) = learner.settings, learner.loop, learner.loop.recent()
+    run = _run(learner, stamps, log)
+    try:
+        if isinstance(learner, Gradient):
+            reference = LQRResult.of(_from_log(settings, stamps, log), settings.cost, max_excess)
+            result = _actors_result(reference, run)
+        else:
+            result = _best_result(learner, stamps, log, max_excess)
+    except Refusal as refusal:
+        failed = FailedRun(run=run, **explained(*refusal.causes))
+        return failed.doubting(Finding("actor-unproven", method=run.method)) if settings.gradient else failed
+
+    latest = {event.kind: event.time for event in run.events}
+    events = (Finding("event", kind=kind, time=time, count=run.counts[kind]) for kind, time in latest.items())
+    plant, point = result.identified, (settings.setpoint, loop.registers.inputs["feedforward"].copy())
+    plant = replace(plant, nominal=plant.nominal.about(*point), findings=(*plant.findings, *events))
+    return OnlineResult(**vars(replace(result, identified=plant, history=run.history)), run=run)
+
+
+def _run(learner: Gradient | LeastSquares, stamps: Ints, log: Floats) -> Run:
+    settings, journal, stride = learner.settings, learner.journal, 1 + len(log) // PLOTTED_ROWS
+    duration, method, weights = learner.loop.ticks * settings.dt, "least-squares", journal.weights
+    if isinstance(learner, Gradient):
+        method, weights = "gradient", [*weights, learner.weights(duration)]
+    at, W, K, bounds = map(np.array, zip(*weights, strict=True))
+    t, (x, u) = stamps[::stride, 0].astype(float) * settings.dt, np.hsplit(log[::stride], [K.shape[2]])
+    events, counts = tuple(journal.events), dict(journal.counts)
+    return Run(method, duration, t, x, u, History(at, W, K), bounds, events, counts, {})
+
+
+def _best_result(learner: LeastSquares, stamps: Ints, log: Floats, limit: float) -> LQRResult:
+    """The design on a careful fit to the log, unless the recursive fit is exact or knows more.
+
+    It knows more if it holds rows that the log has dropped, or discounts falls and other rows far from linear.
+    """
+    settings, memory, quick = learner.settings, learner.memory, None
+    since_change = stamps[:, 0] >= memory.status["changed_at"][0]
+    stamps, log = stamps[since_change], log[since_change]
+    is_nonlinear = memory.is_nonlinear or "reset" in learner.journal.counts
+    if memory.has_predicted:
+        with suppress(Refusal):
+            quick = LQRResult.of(_from_memory(settings, learner, log), settings.cost, limit)
+    if quick and quick.excess_cost < (_FIRM if is_nonlinear else EXACT):
+        return quick
+    try:
+        careful = LQRResult.of(_from_log(settings, stamps, log), settings.cost, limit)
+    except Refusal:
+        if quick is None:
+            raise
+        return quick
+    if quick and (is_nonlinear or memory.rows > _MORE_ROWS * len(log)):
+        return min(quick, careful, key=lambda result: (bool(result.cause), result.excess_cost))
+    return careful
+
+
+def _from_log(settings: OnlineSettings, stamps: Ints, log: Floats) -> Identified:
+    """What `learn_lqr` finds in the logged rows, at the period for which commands are held."""
+    n = len(settings.setpoint)
+    size = np.nan_to_num(np.abs(log[:, :n] - settings.setpoint)).max(axis=1)
+    usual = np.median(size[:_USUAL_ROWS]) if len(size) else 0
+    kept = (stamps[:, 1] % settings.hold == 0) & (size <= (_DIVERGED * usual or np.inf))
+    ticks, ages = stamps[kept].T
+    starts = np.flatnonzero((np.diff(ticks) != settings.hold) | (ages[1:] == 0)) + 1
+    runs = [run for run in np.split(log[kept], starts) if np.isfinite(run).sum(axis=0).min() > 1]
+    if not runs:
+        raise Refusal(Finding("no-samples"))
+    data = prepare(settings.dt * settings.hold, [run[:, :n] for run in runs], [run[:, n:] for run in runs])
+    return identify(data, np.random.default_rng(settings.seed))
+
+
+def _from_memory(settings: OnlineSettings, learner: LeastSquares, log: Floats) -> Identified:
+    (m, n), memory, signals = settings.K0.shape, learner.memory, np.ma.masked_invalid(log)
+    stack = estimator.parameter_stack(memory, estimator.white_noise(memory, SAMPLES, settings.seed))
+    return Identified(
+        **vars(estimator.posterior(stack, memory.rows, settings.dt, settings.setpoint, settings.u0)),
+        findings=(),
+        weakness=Finding("short-run"),
+        output_names=tuple(f"x{i + 1}" for i in range(n)),
+        input_names=tuple(f"u{j + 1}" for j in range(m)),
+        spread=signals.std(axis=0).filled(1.0),
+        u_range=(signals[:, n:].min(axis=0).filled(np.nan), signals[:, n:].max(axis=0).filled(np.nan)),
+    )
+
+
+def _actors_result(reference: LQRResult, run: Run) -> LQRResult:
+    """Flat weights prove nothing, so the actor's gain is assessed on the plant that its own data imply."""
+    W, K, plant, model = run.history.W[-1], run.history.K[-1], reference.identified, reference.model
+    bound = evaluate(Gain(K, model.n), plant, reference.cost, None).excess_cost_bound
+    short = Finding("actor-not-converged", method=run.method, bound=bound)
+    cause = plant.flaw if bound < NEAR_OPTIMAL else short
+    z = np.vstack([np.eye(model.n), -K])
+    closed_loop = model.F - model.G @ K if model.continuous is None else model.continuous @ z
+    return replace(
+        reference,
+        K=None if model.continuous is None else K,
+        K_sampled=K,
+        P=z.T @ W @ z,
+        W=W,
+        poles=np.sort(np.linalg.eigvals(closed_loop).astype(complex)),
+        excess_cost=bound,
+        identified=replace(plant, nominal=replace(model, timing=Timing.prompt(model.m))),
+        **explained(*filter(None, [cause])),
+    )

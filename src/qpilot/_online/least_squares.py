@@ -1,0 +1,218 @@
+"""The default learner. It updates the recursive estimate, runs plans in slices, and sizes the probe."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qpilot._critic import compiled_lyapunov
+from qpilot._identify.recursive import change, estimator, predictor
+from qpilot._identify.recursive.change import has_winner, is_suspected
+from qpilot._identify.recursive.memory import HYPOTHESES, TRUSTED, Memory
+from qpilot._identify.recursive.update import learn, score, take_row
+from qpilot._jit import entry_point, tick_helper, tick_kernel
+from qpilot._online.journal import Journal
+from qpilot._online.loop import SOFT_START, Loop
+from qpilot._online.planner import CONVINCING, EXACT, SAMPLES, Proposal, propose
+from qpilot._online.settings import OnlineSettings
+from qpilot._online.supervisor import FAR, YOUNG, State, Supervisor, Trigger
+from qpilot._slices import Slices
+from qpilot._types import Floats
+
+_FIRM, _LOOSE = 3e-4, 0.03  # bounds: at which a pause needs no plan, and at which the probe is full
+_FLOOR, _NOISY_FLOOR = 0.1, 0.2  # shares of the probe that still show a change
+# The wait for the next plan, over the rows so far: in a rescue, in doubt, when convinced, and at rounding.
+_RESCUE_WAIT, _DOUBT_WAIT, _FIRM_WAIT, _EXACT_WAIT, _ROUNDING = 0.1, 0.3, 0.5, 3, EXACT / 100
+_REFINED_ROWS, _FEW_STATES = 4000, 4  # refinement rereads the log, so it waits longer past these
+_LONGEST_WAIT = 50_000  # rows
+_READABLE = 0.9  # of the ring; the rest may be overwritten while a plan reads it
+# Slices in a hurried tick: for each second of the period, and for the square of the growth; but at most the larger of:
+_SLICES_A_SECOND, _SLICES_FOR_GROWTH, _MOST_SLICES, _MOST_SLICES_A_SECOND = 500, 10_000, 16, 2000
+DUE, SUSPECTED, NEW_HYPOTHESIS, ALARMED = 1, 2, 4, 8  # what an update reports, as bits
+
+_GROWTH_ROWS, _USUAL_ROWS = 4, 256  # the memories of the running means
+_DOUBLED, _ALARM_FADE = 0.7, 0.01  # the next alarm is at twice the size, which sinks this much in a sample
+_NOVEL = 32  # over the rows, times the states: how much the last rows' leverage must pass 1 to bring a plan forward
+
+MONITOR = [
+    ("due", int),  # the trusted rows at which a plan is due
+    ("in_doubt", int),  # whether the gain is; novel rows and alarms then bring that forward
+    ("usual", float),  # the recent mean of a row's level, which is the logarithm of its length
+    ("excursion", float),  # the latest level, less the usual one
+    ("growth", float),  # the level's recent rise in a sample
+    ("alarm", float),  # the level that must be passed for the next alarm
+]
+
+
+class Plan(NamedTuple):
+    """What a plan starts from. It can be saved, which a plan under way cannot."""
+
+    stack: Floats  # the recursive fit, and its samples
+    rows: int
+    K: Floats
+    hurried: bool
+    rough: Floats  # the parameters to refine ...
+    glitch: Floats
+    first: int  # ... on these rows of the log, if there are any
+    stop: int
+
+
+class LeastSquares:
+    def __init__(self, settings: OnlineSettings, loop: Loop, journal: Journal) -> None:
+        self.memory = Memory.of(settings.cost, settings.setpoint, settings.u0)
+        self.settings, self.loop, self.journal = settings, loop, journal
+        self.supervisor = Supervisor(settings, loop, journal, self.memory)
+        self.monitors = np.array([(0, True, 0, 0, 0, 0)], MONITOR)
+        self.update = entry_point(update, self.memory, self.monitors, *loop.signals, loop.status)
+        self.plan: Plan | None = None
+        self._monitor, self._slices_done = self.monitors[0], 0
+        self._white = estimator.white_noise(self.memory, SAMPLES, settings.seed)
+        self.planned = np.zeros((len(settings.setpoint), self.memory.terms))  # the last proposal's parameters
+        estimator.parameter_stack(self.memory, self._white)  # so that no kernel is loaded in a tick
+        compiled_lyapunov.solve(np.zeros((1, 1)), np.zeros((1, 1)))
+        predictor.compile_now()
+
+    def attend(self, news: int, time: float) -> None:
+        """Act on what the update reported, and run this tick's slices of the plan."""
+        memory, status = self.memory, self.loop.status[0]
+        if news & SUSPECTED:
+            change.open_test(memory)
+            self._monitor["due"] = min(self._monitor["due"], memory.rows + memory.status["test_left"][0] // 4)
+            status["wanted"] = max(status["wanted"], SOFT_START)
+        if news & NEW_HYPOTHESIS:
+            change.trust_winner(memory)
+            self.supervisor.fire(Trigger.NEW_HYPOTHESIS)
+            self._monitor["due"] = 0
+        if news & NEW_HYPOTHESIS or (news & ALARMED and not (self.plan and self.plan.hurried)):
+            self._begin(self._new_plan(hurried=True))
+        elif news & DUE and not self.plan:
+            is_young = memory.rows <= YOUNG * memory.terms
+            self._begin(self._new_plan(hurried=is_young or self.supervisor.state is State.RESCUING))
+        else:
+            self._advance(time, 1)
+        if self.plan and self.plan.hurried:  # more slices the faster the state grows, within a period
+            growth, dt = min(max(self._monitor["growth"], 0), 1), min(self.settings.dt, 1)
+            wanted = 2 + _SLICES_A_SECOND * dt + _SLICES_FOR_GROWTH * growth**2
+            self._advance(time, int(min(wanted, max(_MOST_SLICES, _MOST_SLICES_A_SECOND * dt))))
+
+    def pause(self, time: float) -> None:
+        """Between episodes there is time to bring a doubtful gain up to date."""
+        self.loop.status["level"] = min(self.loop.status["level"][0], SOFT_START)
+        if self.memory.has_predicted and self.journal.weights[-1].bound > _FIRM:
+            self._begin(self._new_plan(hurried=True))
+            while self.plan:
+                self._advance(time, 1, paused=True)
+
+    def arrays(self) -> dict[str, Any]:
+        return {"memory": self.memory, "monitor": self.monitors, "planned": self.planned}
+
+    def progress(self) -> dict[str, Any]:
+        plan = self.plan and self.plan._asdict()
+        return {"state": self.supervisor.state.value, "plan": plan, "slices_done": self._slices_done}
+
+    def resume(self, state: str, plan: dict[str, Any] | None, slices_done: int) -> None:
+        """A plan is run again, up to where it stood."""
+        self.supervisor.state = State(state)
+        if plan:
+            self._begin(Plan(**plan))
+            self._advance(self.loop.ticks * self.settings.dt, slices_done)
+
+    def _new_plan(self, hurried: bool) -> Plan:
+        """The fit as it stands, to be refined if there is time and the plant is small, noisy and linear."""
+        memory, loop = self.memory, self.loop
+        room, stop = int(_READABLE * len(loop.log)), int(loop.status["logged"][0])
+        count = min(memory.samples_since_change, stop, room)
+        is_noisy = self._monitor["in_doubt"] and memory.status["missed"][0] and not memory.is_nonlinear
+        has_rows = count >= max(min(memory.rows // 2, room), estimator.MIN_ROWS)
+        refines = not hurried and is_noisy and has_rows and self.planned.size <= estimator.MAX_UNKNOWNS
+        stack, K = estimator.parameter_stack(memory, self._white), loop.registers.K.copy()
+        glitch = estimator.GLITCH * np.sqrt(memory.noise[TRUSTED])
+        return Plan(stack, memory.rows, K, hurried, self.planned.copy(), glitch, stop - count * refines, stop)
+
+    def _begin(self, plan: Plan) -> None:
+        self.plan, self._slices, self._slices_done = plan, self._planning(plan), 0
+
+    def _planning(self, plan: Plan) -> Slices[Proposal | None]:
+        """Identify, and then design and assess."""
+        settings, stack = self.settings, plan.stack
+        if plan.first < plan.stop:
+            origin = np.append(settings.setpoint, settings.u0)
+            window = predictor.Window(self.loop.log, origin, plan.glitch, plan.first, plan.stop)
+            refined = yield from estimator.refine(plan.rough, window, self._white)
+            stack = stack if refined is None else refined
+        plant = estimator.posterior(stack, plan.rows, settings.dt, settings.setpoint, settings.u0)
+        return (yield from propose(plant, plan.K, plan.rows, settings))
+
+    def _advance(self, time: float, slices: int, paused: bool = False) -> None:
+        with np.errstate(all="ignore"):
+            try:
+                for _ in range(slices if self.plan else 0):
+                    next(self._slices)
+                    self._slices_done += 1
+            except StopIteration as end:
+                self._conclude(end.value, time, paused)
+
+    def _conclude(self, proposal: Proposal | None, time: float, paused: bool) -> None:
+        assert self.plan
+        hurried, refined = self.plan.hurried and not paused, self.plan.first < self.plan.stop
+        self.plan, bound = None, np.inf
+        if proposal and hurried and self.supervisor.ignores_hurried(proposal):
+            return
+        if proposal:
+            self.planned[...] = np.column_stack([proposal.model.steps, proposal.model.drift])
+            excursion = None if paused else float(self._monitor["excursion"])
+            bound = self.supervisor.decide(proposal, time, refined, excursion)
+        self._schedule(bound, refined)
+
+    def _schedule(self, bound: float, refined: bool) -> None:
+        """The firmer the verdict, the smaller the probe, and the longer the wait for the next plan."""
+        is_nonlinear, test_left = self.memory.is_nonlinear, self.memory.status["test_left"][0]
+        is_quiet = bound < EXACT or is_nonlinear  # on a nonlinear plant, a larger probe teaches less
+        least = _FLOOR if is_quiet else SOFT_START if test_left else _NOISY_FLOOR
+        most, age = SOFT_START if is_nonlinear else 1, self.memory.age
+        self.loop.status["wanted"] = min(max((bound / _LOOSE) ** 0.5, least), most)
+
+        if self.supervisor.state is State.RESCUING:
+            share = _RESCUE_WAIT
+        elif refined:
+            share = (1 + age / _REFINED_ROWS) / (2 if len(self.planned) <= _FEW_STATES else 1)
+        else:
+            share = _EXACT_WAIT if bound < _ROUNDING else _FIRM_WAIT if bound < CONVINCING else _DOUBT_WAIT
+        wait = min(share * age, test_left + 1 if test_left and not is_quiet else _LONGEST_WAIT)
+        self._monitor["due"] = self.memory.rows + max(int(wait), 1)
+        self._monitor["in_doubt"] = not bound < EXACT
+
+
+@tick_kernel
+def update(memory: Memory, monitors: Any, x: Floats, u: Floats, loop_status: Any) -> int:
+    size = take_row(memory, x, u, loop_status[0].follows > 0)
+    if not size:
+        return 0
+    monitor, trusted, testing = monitors[0], memory.hypotheses[TRUSTED], memory.status[0].test_left > 0
+    watchful = trusted.scored > 1 and (monitor.in_doubt or testing)
+    news = ALARMED if _is_running_away(monitors, np.log(size) / 2, trusted.rows, watchful) else 0
+    for h in range(HYPOTHESES if testing else 1):
+        if memory.hypotheses[h].ready:
+            score(memory, h, size)
+    if is_suspected(memory):
+        return SUSPECTED
+    for h in range(HYPOTHESES if testing else 1):
+        learn(memory, h, size)
+    is_novel = monitor.in_doubt and trusted.leverage > 1 + _NOVEL * len(memory.before) / trusted.rows
+    news |= DUE if trusted.scored > 1 and (trusted.rows >= monitor.due or is_novel) else 0
+    return news | (NEW_HYPOTHESIS if testing and has_winner(memory) else 0)
+
+
+@tick_helper
+def _is_running_away(monitors: Any, level: float, rows: int, watchful: bool) -> bool:
+    """Whether a state far from its usual size has doubled again."""
+    monitor = monitors[0]
+    if not rows:
+        monitor.usual, monitor.alarm = level, level
+    monitor.growth += (level - monitor.usual - monitor.excursion - monitor.growth) / _GROWTH_ROWS
+    monitor.usual += (level - monitor.usual) / min(rows + 1, _USUAL_ROWS)
+    monitor.excursion = level - monitor.usual
+    monitor.alarm = max(monitor.alarm - _ALARM_FADE, monitor.usual + FAR)
+    if level < monitor.alarm or not watchful:
+        return False
+    monitor.alarm = level + _DOUBLED
+    return True

@@ -1,0 +1,91 @@
+"""Design and assessment beside the loop, in slices that are short enough for one tick."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from qpilot._control_law.law import Gain
+from qpilot._critic.compiled_lyapunov import solve
+from qpilot._critic.policy_iteration import Policy, Problem, iterate
+from qpilot._findings import Refusal
+from qpilot._identify.identified import Posterior
+from qpilot._linear.state_space import StateSpace
+from qpilot._online.settings import OnlineSettings
+from qpilot._slices import Slices
+from qpilot._types import Floats
+from qpilot._verdict.assessment import assessing
+
+SAMPLES, _BATCH = 12, 4  # of the posterior, and of those in a slice
+CONVINCING, EXACT = 0.1, 1e-9  # bounds; under the second, the data hold no noise
+_TOLERANCE = 1e-5  # of the cost; the gain's error is about its square, as the iteration is Newton's
+_NO_DECAY = 1e-9  # in a sample
+_SEEN, _ROUNDING = 3, 1e-8  # a drift is believed from so many deviations, and so much of the probe's effect
+_TIE_BREAK = 1e-6  # the most that the holding input itself is weighed
+
+
+class Contest(NamedTuple):
+    """The new gain against the one in use, as shares of the samples."""
+
+    new_wins: float
+    new_fails: float
+    old_fails: float
+    can_retreat: bool  # whether the user's own gain is stable on the model
+
+
+class Proposal(NamedTuple):
+    model: StateSpace
+    policy: Policy
+    holding: Floats  # the input at the setpoint
+    bound: float
+    regret: float  # the excess cost of the gain in use, on the model
+    contest: Contest | None  # None where the bound alone is convincing
+
+
+def propose(plant: Posterior, K: Floats, rows: int, settings: OnlineSettings) -> Slices[Proposal | None]:
+    """The best gain for the model, set against the gain K that is in use."""
+    model, dt = plant.nominal, settings.dt
+    try:
+        yield
+        model.continuous  # noqa: B018 (it is cached, and takes a slice)
+        yield
+        weights = settings.cost.over_period(model)
+        yield
+        problem = Problem.sampled(model, weights, solve)
+        start = K if problem.growth(K) < -_NO_DECAY / dt else None
+        yield
+        rounds = yield from iterate(problem, start, _TOLERANCE)
+        best, contest = rounds[-1], None
+        bound = (yield from assessing(Gain(best.K, model.n), plant, weights, solve, _BATCH)).bound
+        if bound > CONVINCING:  # Over a horizon longer than the data, every gain may drift.
+            samples, rate = Problem.sampled(plant.samples, weights, solve), 1 / (rows * dt)
+            shares = yield from _compare(samples.discounted(rate), best.K, K)
+            contest = Contest(*shares, can_retreat=problem.growth(settings.own_gain) < rate)
+            yield
+        holding = model.u_op + _holding_shift(plant, weights, best.K, bound, settings.probe)
+        regret = np.inf if start is None else rounds[0].P.trace() / best.P.trace() - 1
+        return Proposal(model, best, holding, bound, regret, contest)
+    except (Refusal, np.linalg.LinAlgError, ValueError, OverflowError):  # the model is still nonsense
+        return None
+
+
+def _compare(samples: Problem, *gains: Floats) -> Slices[tuple[float, float, float]]:
+    costs: tuple[list[float], list[float]] = ([], [])
+    for batch in samples.batches(_BATCH):
+        for found, K in zip(costs, gains, strict=True):
+            yield
+            found += batch.cost_matrix(K).trace(axis1=1, axis2=2).tolist()
+    new, old = np.array(costs)
+    decided = max(np.sum(np.minimum(new, old) < np.inf), SAMPLES / 2)
+    return np.sum(new < old) / decided, np.mean(new == np.inf), np.mean(old == np.inf)
+
+
+def _holding_shift(plant: Posterior, weights: Floats, K: Floats, bound: float, probe: Floats) -> Floats:
+    """The constant input, less u0, under which the loop rests nearest to the setpoint, as Q measures it."""
+    model, (m, n) = plant.nominal, K.shape
+    doubt = np.sqrt(((plant.samples.drift - model.drift) ** 2).sum(axis=0) / SAMPLES)
+    if (np.abs(model.drift) <= _SEEN * doubt + _ROUNDING * np.abs(model.G) @ probe).all():
+        return np.zeros(m)
+    x = model.steady_states(K, np.column_stack([model.G, model.drift]))  # from [shift; 1]
+    u = np.eye(m, m + 1) - K @ x
+    miss = x.T @ weights[:n, :n] @ x + min(bound, _TIE_BREAK) * u.T @ weights[n:, n:] @ u
+    return -np.linalg.solve(miss[:m, :m], miss[:m, m]).astype(float)

@@ -1,0 +1,114 @@
+"""What the user tells an online learner, checked once."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Literal, Self, get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qpilot import _checks as checks
+from qpilot._checks import MAX_SIGNALS
+from qpilot._errors import InputError
+from qpilot._linear.cost import Cost
+from qpilot._types import Floats
+
+Method = Literal["least-squares", "gradient"]
+Reading = Literal["probed", "greedy"]
+ProbeKind = Literal["steps", "white", "sines"]
+
+MAX_INTERVAL = 100_000  # samples, all of which are kept
+_INTERVAL = 0.05  # seconds, as in the scheme that the paper follows
+_PROBES_IN_RANGE = 10  # the default probe leaves most of an input's range to the law
+
+
+@dataclass(frozen=True)
+class GradientSettings:
+    """The paper's laws: which reading, α_c, α_a, and the interval T in samples."""
+
+    reading: Reading
+    critic_rate: float
+    actor_rate: float
+    interval: int
+
+    @classmethod
+    def checked(cls, reading: Reading, critic_rate: float, actor_rate: float, T: Any, dt: float) -> Self:
+        samples = max(round(_INTERVAL / dt), 1) if T is None else checks.positive("interval", T) / dt
+        if not (samples <= MAX_INTERVAL and math.isclose(samples, round(samples), rel_tol=1e-6)):
+            raise InputError(
+                f"interval must be a whole number of periods, from 1 to {MAX_INTERVAL:,}, but "
+                f"{samples * dt:g} s is {samples:g} periods of {dt:g} s."
+            )
+        rates = checks.positive("critic_rate", critic_rate), checks.positive("actor_rate", actor_rate)
+        return cls(checks.one_of("reading", reading, get_args(Reading)), *rates, round(samples))
+
+
+@dataclass(frozen=True, eq=False)
+class OnlineSettings:
+    """Limits are a row of lows over a row of highs."""
+
+    cost: Cost
+    dt: float
+    probe: Floats
+    probe_kind: ProbeKind
+    probe_duration: float
+    u_limits: Floats
+    x_limits: Floats
+    K0: Floats
+    fallback: Floats | None
+    setpoint: Floats
+    u0: Floats
+    gradient: GradientSettings | None  # None for least squares
+    seed: int
+
+    def __post_init__(self) -> None:
+        if not ((self.x_limits[0] < self.setpoint) & (self.setpoint < self.x_limits[1])).all():
+            raise InputError(f"The setpoint, {self.setpoint.tolist()}, must lie inside x_limits.")
+        if (self.u0 != self.u0.clip(*self.u_limits)).any():
+            raise InputError(f"u0, {self.u0.tolist()}, must lie within u_limits.")
+
+    @property
+    def is_bounded(self) -> bool:
+        """Whether any state has a limit."""
+        return bool(np.isfinite(self.x_limits).any())
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether a trusted gain stands by, so that there is no need to risk a doubtful one."""
+        return self.fallback is not None and self.is_bounded
+
+    @property
+    def own_gain(self) -> Floats:
+        """The user's gain, to go back to when a learned one fails."""
+        return self.K0 if self.fallback is None else self.fallback
+
+    @property
+    def hold(self) -> int:
+        """For how many samples each command is held."""
+        return self.gradient.interval if self.gradient and self.gradient.reading == "greedy" else 1
+
+
+def weights(Q: ArrayLike, R: ArrayLike, N: ArrayLike | None) -> Cost:
+    """The cost, whose Q and R give the numbers of states and inputs."""
+    n, m = (len(np.atleast_1d(checks.numbers(*weight))) for weight in (("Q", Q), ("R", R)))
+    if not (n and m and n + m <= MAX_SIGNALS):
+        raise InputError(f"Q and R give {n} states and {m} inputs. The range is 2 to {MAX_SIGNALS} in all.")
+    return Cost.checked(Q, R, N, n, m)
+
+
+def probe_size(probe: ArrayLike | None, u_limits: Floats) -> Floats:
+    low, high = u_limits
+    size = (high - low) / _PROBES_IN_RANGE if probe is None else checks.vector("probe", probe, len(low))
+    if not np.isfinite(size).all():
+        raise InputError("Give probe, the largest amplitude to add to each input, or finite u_limits.")
+    if (size < 0).any():
+        raise InputError(f"probe is an amplitude, and cannot be negative: {size.tolist()}.")
+    return size
+
+
+def default_input(u_limits: Floats) -> Floats:
+    """The first guess at the holding input: zero, or mid-range where a probe about zero would not fit."""
+    low, high = u_limits
+    off_centre = np.isfinite(high - low) & ((low >= 0) | (high <= 0))
+    middle: Floats = np.where(off_centre, u_limits, 0).mean(axis=0)
+    return middle.clip(low, high)

@@ -1,0 +1,123 @@
+"""The state machine that decides which gain is in the loop."""
+
+from enum import StrEnum, auto
+
+import numpy as np
+
+from qpilot._identify.recursive.memory import Memory
+from qpilot._online.journal import Journal, Weights
+from qpilot._online.loop import Loop
+from qpilot._online.planner import CONVINCING, EXACT, Contest, Proposal
+from qpilot._online.settings import OnlineSettings
+
+
+class State(StrEnum):
+    STARTING = auto()  # the user's own gain is in the loop
+    LEARNED = auto()  # a gain from the recursive fit
+    REFINED = auto()  # a gain from a refined fit, which a hurried plan replaces only if it is clearly wrong
+    SUSPECT = auto()  # the plant seems to have changed, and the gain may be out of date
+    RESCUING = auto()  # the state is running away, and a doubtful gain is better than none
+
+
+class Trigger(StrEnum):
+    ADOPTED = auto()
+    ADOPTED_REFINED = auto()
+    NEW_HYPOTHESIS = auto()  # one has won the test for a change
+    RUNAWAY = auto()  # under the user's own gain too
+    RETREATED = auto()  # to the user's own gain
+    SETTLED = auto()  # a plan has found no reason to stay suspicious, or to go on with a rescue
+
+
+# A trigger leads to its state from any of those listed. In the others it changes nothing.
+TRANSITIONS = {
+    Trigger.ADOPTED: (State.LEARNED, set(State)),
+    Trigger.ADOPTED_REFINED: (State.REFINED, set(State)),
+    Trigger.NEW_HYPOTHESIS: (State.SUSPECT, {State.LEARNED, State.REFINED}),
+    Trigger.RUNAWAY: (State.RESCUING, set(State)),
+    Trigger.RETREATED: (State.STARTING, set(State)),
+    Trigger.SETTLED: (State.LEARNED, {State.SUSPECT, State.RESCUING}),
+}
+
+FAR = 1.5  # an excursion, as the logarithm of the state over its usual size
+YOUNG, _RESCUE_AGE = 2, 16  # rows for each term, until a fit can be checked and until a rescue ends
+_SURE, _LIKELY, _EVEN = 0.9, 0.7, 0.5  # shares of the samples
+_CLEARLY_WRONG = 0.01  # an excess cost
+# The plant has changed if a row of K moves by this share, and by this many bounds in its square; or if the holding
+# input moves by this share of the probe.
+_MOVED, _MOVED_BOUNDS, _SHIFTED = 0.05, 5, 0.1
+
+
+class Supervisor:
+    def __init__(self, settings: OnlineSettings, loop: Loop, journal: Journal, memory: Memory) -> None:
+        self.settings, self.loop, self.journal, self.memory = settings, loop, journal, memory
+        self.state = State.STARTING
+
+    def fire(self, trigger: Trigger) -> None:
+        following, sources = TRANSITIONS[trigger]
+        self.state = following if self.state in sources else self.state
+
+    def ignores_hurried(self, proposal: Proposal) -> bool:
+        return self.state is State.REFINED and proposal.regret < _CLEARLY_WRONG
+
+    def decide(self, proposal: Proposal, time: float, refined: bool, excursion: float | None) -> float:
+        """Take the proposed gain if the evidence supports it, and return its bound; or else infinity."""
+        old_bound, contest = self.journal.weights[-1].bound, proposal.contest
+        # After a small change, the old gain is the better one until the new rows can show its fault.
+        waits = 2 * old_bound < proposal.bound and proposal.regret < min(proposal.bound, 1)
+        if changed := self.state is State.SUSPECT and self._overturns(proposal, old_bound):
+            self.journal.note(time, "change")
+        rescuing = contest and excursion is not None and self._must_rescue(contest, excursion)
+        if changed or not waits or self.state is State.RESCUING:
+            self.fire(Trigger.SETTLED)
+
+        if supported := self._supports(proposal, refined):
+            self.loop.registers.inputs["feedforward"] = proposal.holding
+            if not waits:
+                self._adopt(proposal, time, Trigger.ADOPTED_REFINED if refined else Trigger.ADOPTED)
+        elif contest and rescuing:
+            if contest.old_fails > _SURE or contest.new_wins >= _EVEN:
+                self._adopt(proposal, time, Trigger.ADOPTED)
+        elif contest and (excursion is None or excursion > FAR):  # it has fallen, or it has run away
+            if contest.old_fails > _SURE and contest.new_fails <= _EVEN and not self.settings.is_guarded:
+                self._adopt(proposal, time, Trigger.ADOPTED)
+            elif contest.old_fails >= _EVEN and (excursion is None or contest.can_retreat):
+                self._retreat(time)
+        if rescuing:
+            self.fire(Trigger.RUNAWAY)
+        return proposal.bound if supported else np.inf
+
+    def _supports(self, proposal: Proposal, refined: bool) -> bool:
+        """A few rows can mislead, so they must give a firm bound; and an exact one, if a fallback stands by."""
+        if self.memory.rows <= YOUNG * self.memory.terms:
+            return proposal.bound < (EXACT if self.settings.is_guarded else CONVINCING)
+        needed = _LIKELY if refined and "gain" in self.journal.counts else _SURE
+        return not proposal.contest or proposal.contest.new_wins > needed or proposal.regret > proposal.bound
+
+    def _must_rescue(self, contest: Contest, excursion: float) -> bool:
+        if contest.can_retreat or self.settings.is_guarded:
+            return False
+        excursion = excursion if contest.old_fails > _SURE else 0
+        if "reset" in self.journal.counts:  # A fall ends a runaway, and guesses made in one mislead.
+            return excursion > 2 * FAR
+        goes_on = self.state is State.RESCUING and self.memory.age < _RESCUE_AGE * self.memory.terms
+        return excursion > FAR or goes_on
+
+    def _overturns(self, proposal: Proposal, old_bound: float) -> bool:
+        """Whether a trusted law is clearly wrong. On a nonlinear plant, new hypotheses also win by a hair."""
+        K, in_use = proposal.policy.K, self.loop.registers
+        allowed = max(_MOVED**2, _MOVED_BOUNDS * old_bound) * (K**2).sum(axis=1)
+        shifted = np.abs(proposal.holding - in_use.inputs["feedforward"]) > _SHIFTED * self.settings.probe
+        return old_bound < CONVINCING and any(shifted | (((K - in_use.K) ** 2).sum(axis=1) > allowed))
+
+    def _adopt(self, proposal: Proposal, time: float, trigger: Trigger) -> None:
+        self.loop.swap(proposal.policy.K, proposal.model)
+        if "gain" not in self.journal.counts:
+            self.journal.note(time, "gain")
+        self.journal.record(Weights(time, proposal.policy.W, proposal.policy.K, proposal.bound))
+        self.fire(trigger)
+
+    def _retreat(self, time: float) -> None:
+        self.loop.registers.K[...] = self.settings.own_gain
+        self.loop.registers.inputs["feedforward"] = self.settings.u0
+        self.journal.record(self.journal.weights[0]._replace(time=time, K=self.settings.own_gain))
+        self.fire(Trigger.RETREATED)

@@ -1,0 +1,1 @@
+"""What users get: a design and its verdict, put together and into words."""

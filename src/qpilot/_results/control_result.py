@@ -1,0 +1,133 @@
+"""What the results for states, for outputs and online have in common."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from numpy.typing import ArrayLike
+
+from qpilot import _checks as checks
+from qpilot._checks import Limits
+from qpilot._control_law.law import Design, design
+from qpilot._control_law.regulator import Regulator
+from qpilot._control_law.servo import Servo
+from qpilot._data.arrays import prepare
+from qpilot._findings import Finding, Refusal
+from qpilot._identify import forecast
+from qpilot._identify.identified import Identified
+from qpilot._linear.cost import Cost
+from qpilot._linear.state_space import StateSpace
+from qpilot._result import Result
+from qpilot._types import Floats
+from qpilot._verdict.assessment import CONFIDENCE, Assessment, assess, integral_share
+from qpilot._wording import explained, percent, refusals_in_words, sentence
+
+if TYPE_CHECKING:
+    from qpilot._runtime.controller import Controller
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ControlResult(Result):
+    """A law for an identified plant, and its verdict."""
+
+    noun: ClassVar[str]  # what the law is called
+    measured: ClassVar[str]  # what the measurements are called
+    figures: ClassVar[tuple[str, ...]]  # its own keys in the summary
+
+    identified: Identified
+    cost: Cost
+    max_excess: float
+    K_sampled: Floats  # the gain on the model's augmented state
+    excess_cost: float  # a 95% upper bound on J / J* − 1
+    validation: dict[str, float] | None = None  # the scores on another run
+
+    @property
+    def model(self) -> StateSpace:
+        """The plant that the data imply."""
+        return self.identified.nominal
+
+    @property
+    def dt(self) -> float:
+        return self.model.dt
+
+    @property
+    def y_op(self) -> Floats:
+        return self.model.y_op
+
+    @property
+    def u_op(self) -> Floats:
+        return self.model.u_op
+
+    @property
+    def delay(self) -> tuple[int, ...]:
+        """Each input's delay, in samples. The gain has a further column for each sample of delay."""
+        return self.model.delay
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return self.identified.findings + self.causes
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What was found in the data, in words."""
+        return tuple(map(sentence, self.identified.findings))
+
+    @property
+    def verdict(self) -> str:
+        """The bound, in words."""
+        if self.cause:
+            return f"DOUBTFUL: the data do not support this {self.noun}. Do not run it."
+        claim = f"this {self.noun} costs at most {percent(self.excess_cost)} more than the optimum"
+        return f"With {CONFIDENCE:.0%} confidence, {claim}."
+
+    def validate(self, t: Any, y: Any, u: Any) -> dict[str, float]:
+        """The share of each measurement's variation in another run that the model predicts."""
+        symbol = "x" if self.model.L is None else "y"
+        with refusals_in_words():
+            data = prepare(t, y, u, self.identified.output_names, self.identified.input_names, symbol)
+        return forecast.validate(self.model, data)
+
+    def servo(self) -> Servo:
+        """The whole law that `controller` runs."""
+        with refusals_in_words():
+            regulator = Regulator(self.identified, self.cost, self.K_sampled)
+            return Servo.of(regulator, integral_share(self.model, self.excess_cost))
+
+    def controller(self, setpoint: ArrayLike | None = None, u_limits: Limits | None = None) -> "Controller":
+        """A controller in the log's own units. With no setpoint, it holds the operating point."""
+        from qpilot._runtime.controller import Controller  # it loads the compiler
+
+        return Controller(self.servo(), setpoint, u_limits)
+
+    def summary(self) -> dict[str, Any]:
+        names = (*self.figures, "dt", "delay", "u_op", "excess_cost", "notes", "validation")
+        signals = {self.measured: self.identified.output_names, "inputs": self.identified.input_names}
+        return {name: getattr(self, name) for name in names} | signals | super().summary()
+
+    def _text(self, *law: str) -> str:
+        """The verdict, these paragraphs on the law, and what is known of the data."""
+        parts = [self.verdict, *law]
+        if self.validation:
+            scores = ", ".join(f"{share:.1%} of {name}" for name, share in self.validation.items())
+            parts.append(f"Of the variation in the other run, the model predicts {scores}.")
+        return "\n\n".join([*parts, "\n".join(f"- {note}" for note in self.notes)]).strip()
+
+    def _new_weights(
+        self, Q: ArrayLike, R: ArrayLike, N: ArrayLike | None, max_excess: float | None
+    ) -> tuple[Identified, Cost, float]:
+        limit = self.max_excess if max_excess is None else checks.excess_limit(max_excess)
+        return self.identified, Cost.checked(Q, R, N, self.model.p, self.model.m), limit
+
+
+def designed(plant: Identified, cost: Cost, max_excess: float) -> tuple[Design, Assessment, dict[str, Any]]:
+    """Design for these weights and judge the law. The last item holds the fields of a `ControlResult`."""
+    try:
+        best = design(plant.nominal, cost)
+    except Refusal:
+        if plant.flaw:
+            raise Refusal(plant.flaw) from None
+        raise
+    verdict = assess(best.gain, plant, cost, best.rounds[-1].K if best.is_continuous else None)
+    objection = verdict.objection(max_excess)
+    causes = (plant.flaw,) if plant.flaw else (objection, plant.weakness) if objection else ()
+    fields = {"identified": plant, "cost": cost, "max_excess": max_excess, "K_sampled": best.gain.K}
+    return best, verdict, fields | {"excess_cost": verdict.bound} | explained(*causes)

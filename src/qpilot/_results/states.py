@@ -1,0 +1,147 @@
+"""A learned gain on the full state."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from qpilot import _checks as checks
+from qpilot._control_law.law import Gain, design
+from qpilot._errors import InputError
+from qpilot._identify.identified import Identified
+from qpilot._linear.cost import Cost
+from qpilot._result import trusted
+from qpilot._results.control_result import ControlResult, designed
+from qpilot._types import Floats
+from qpilot._verdict.assessment import Evaluation, evaluate
+from qpilot._wording import named, refusals_in_words
+
+_READABLE = 0.01, 1e6  # sizes of which four decimals show the digits
+
+
+@dataclass(frozen=True, eq=False)
+class History:
+    """The critic's W and the actor's K as they were learned. `at` counts rounds for a log, and seconds online."""
+
+    at: Floats
+    W: Floats
+    K: Floats
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class LQRResult(ControlResult):
+    """The law u = u_op − K (x − x_op). It unpacks as `K, S, E`, like `control.lqr`.
+
+    `K` is the continuous-time optimum, and `K_sampled` the best gain to hold for `dt`: run that one on a rig.
+    With no continuous-time equivalent, `K` is None, and `P`, `W` and `poles` are the sampled ones.
+    """
+
+    kind, noun, measured = "lqr", "gain", "states"
+    figures = ("K", "P", "poles", "K_sampled", "x_op")
+
+    K: Floats | None
+    P: Floats
+    W: Floats
+    poles: NDArray[np.complex128]
+    K_sampled_error: Floats  # a standard deviation for each entry
+    history: History
+
+    @staticmethod
+    def of(plant: Identified, cost: Cost, max_excess: float) -> "LQRResult":
+        """A doubtful result has a `cause`."""
+        best, verdict, common = designed(plant, cost, max_excess)
+        W, K = np.array([each.W for each in best.rounds]), np.array([each.K for each in best.rounds])
+        errors = np.concatenate(verdict.gain_errors)[..., : K.shape[2]]
+        return LQRResult(
+            K=K[-1] if best.is_continuous else None,
+            P=best.rounds[-1].P,
+            W=W[-1],
+            poles=best.poles,
+            K_sampled_error=np.sqrt(np.mean(errors**2, axis=0)),
+            history=History(np.arange(1.0, len(K) + 1), W, K),
+            **common,
+        )
+
+    @property
+    def x_op(self) -> Floats:
+        return self.y_op
+
+    @property
+    def gain_columns(self) -> list[str]:
+        """What each column of `K_sampled` multiplies."""
+        inputs = zip(self.identified.input_names, self.delay, strict=True)
+        past = [f"{name}[k-{k + 1}]" for name, delay in inputs for k in range(delay)]
+        return [*self.identified.output_names, *past]
+
+    def __iter__(self) -> Iterator[Any]:
+        if self.K is None:
+            raise InputError(
+                "This plant has no continuous-time equivalent (it has a delay, or a mode faster than the clock), "
+                "so there is no K, S, E. Use result.controller(), or result.K_sampled."
+            )
+        return iter((self.K, self.P, self.poles))
+
+    def sampled_gain(self, dt: float) -> Floats:
+        """The best gain to hold for another period."""
+        if math.isclose(dt := checks.positive("dt", dt), self.dt):
+            return self.K_sampled
+        with refusals_in_words():
+            return design(self.model.resampled(dt), self.cost).gain.K
+
+    def retune(
+        self, Q: ArrayLike, R: ArrayLike, N: ArrayLike | None = None, max_excess: float | None = None
+    ) -> "LQRResult":
+        """The gain and the verdict for other weights, with no new fit."""
+        with refusals_in_words():
+            return trusted(LQRResult.of(*self._new_weights(Q, R, N, max_excess)))
+
+    def validate(self, t: Any, x: Any, u: Any) -> dict[str, float]:
+        """The share of each state's variation in another run that the model predicts."""
+        return super().validate(t, x, u)
+
+    def evaluate(self, K: ArrayLike) -> Evaluation:
+        """The cost and margins of a gain that you already have, when it is held for `dt`."""
+        n, m = self.model.n, self.model.m
+        columns = n + sum(self.delay) if checks.numbers("K", K).size > m * n else n
+        gain = Gain(checks.matrix("K", K, (m, columns)), n)
+        with refusals_in_words():
+            return evaluate(gain, self.identified, self.cost, self._offered)
+
+    def __str__(self) -> str:
+        states, inputs = self.identified.output_names, self.identified.input_names
+        parts = ["The law is u = u_op - K (x - x_op)."]
+        if self.K is not None:
+            parts.append(f"K, the continuous-time optimum:\n{columns(self.K, inputs, states)}")
+        parts.append(
+            f"K_sampled, the best gain to hold for {self.dt:.6g} s. Run this one on a rig:\n"
+            + columns(self.K_sampled, inputs, self.gain_columns)
+        )
+        if any(self.delay):
+            parts.append("The last columns act on past inputs, less u_op. result.controller() keeps them.")
+        poles = ", ".join(_pole(pole) for pole in self.poles if pole.imag >= 0)
+        parts.append(
+            f"x_op: {named(states, self.x_op)}\nu_op: {named(inputs, self.u_op)}\n"
+            f"{'Sampled poles' if self.K is None else 'Poles'}: {poles}"
+        )
+        return self._text(*parts)
+
+    @property
+    def _offered(self) -> Floats | None:
+        """The continuous-time gain that the bound covers too."""
+        return self.K
+
+
+def columns(matrix: Floats, row_names: Sequence[str], column_names: Sequence[str]) -> str:
+    """Four decimals, or an exponent in a column where those would hide the digits."""
+    styles = [".4f" if _READABLE[0] <= size < _READABLE[1] else ".4e" for size in np.abs(matrix).max(axis=0)]
+    cells = [["", *column_names]]
+    cells += [[name, *map(format, row, styles)] for name, row in zip(row_names, matrix, strict=True)]
+    widths = [max(map(len, column)) + 2 for column in zip(*cells, strict=True)]
+    return "\n".join("".join(map(str.rjust, row, widths)) for row in cells)
+
+
+def _pole(pole: complex) -> str:
+    return f"{pole.real:.4g}" + (f" +/- {pole.imag:.4g}j" if pole.imag else "")

@@ -1,0 +1,1 @@
+"""What runs in a control loop: the controller, and a simulated plant to run it on."""

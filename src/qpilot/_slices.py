@@ -1,0 +1,16 @@
+"""Work that can pause. A control loop runs one slice in each tick, and other callers run them all at once."""
+
+from collections.abc import Generator
+from typing import TypeVar
+
+Outcome = TypeVar("Outcome")
+Slices = Generator[None, None, Outcome]  # it yields between slices
+
+
+def finish(slices: Slices[Outcome]) -> Outcome:
+    try:
+        while True:
+            next(slices)
+    except StopIteration as end:
+        outcome: Outcome = end.value
+        return outcome

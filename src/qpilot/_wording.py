@@ -1,0 +1,164 @@
+"""The sentences for findings. No other part of the LQR code writes one, or names a flag."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from qpilot._errors import NotLearned
+from qpilot._findings import Finding, Refusal
+
+EVENTS = {
+    "gain": "A first learned gain took over.",
+    "change": "The plant changed, and is being learned again.",
+    "missing": "A reading was missing, and a forecast stood in for it.",
+    "fallback": "The state neared its limits: the probe stopped, and the fallback gain took over.",
+    "resumed": "The state was back inside its limits: learning resumed, with a smaller probe.",
+    "reset": "A new episode began.",
+    "diverged": "The weights diverged, and learning stopped.",
+    "frozen": "Probing and learning were stopped.",
+}
+
+_PROBE = "`qpilot probe` writes a signal that does."
+_USE_OUTPUTS = "use --outputs (learn_output_lqr)"
+_HIDDEN = f"which a gain on the named states cannot see. Name the missing states, or {_USE_OUTPUTS}."
+_ALLOWED_FOR = "{share:.1%} of how {state} moves, and the bound allows for it."
+_NO_BOUND = 1e6  # a bound above this says nothing
+
+# A template takes the finding's data, with each tuple joined by commas. A function takes the data as it is.
+SENTENCES: dict[str, str | Callable[..., str]] = {
+    "sample-period": lambda seconds, rows, runs: (
+        f"The sample period is {seconds:.6g} s, over {rows:,} rows{f' in {runs} runs' * (runs > 1)}."
+    ),
+    "slower-runs": "Some runs have a longer period: {seconds} s.",
+    "jitter": lambda share: f"The clock jitters by {percent(share)} of the period.",
+    "steady-clock": "The jitter is in the time stamps alone: the samples fit a steady clock.",
+    "dropped-rows": "Dropped rows were bridged: {count:,}.",
+    "long-gaps": "Long gaps, after which the run starts afresh: {count:,}.",
+    "untimed-rows": "Rows with a missing or repeated time were skipped: {count:,}.",
+    "runaway": "The plant ran away, so the last {count:,} rows were left out.",
+    "empty-cells": lambda counts: f"Empty or NaN cells were skipped: {_each('{1:,} in {0}', counts)}.",
+    "spikes": lambda counts: f"Spikes were skipped: {_each('{1:,} in {0}', counts)}.",
+    "outliers": lambda counts: f"Outliers were skipped: {_each('{1:,} in {0}', counts)}.",
+    "quantised": lambda steps: f"Quantised sensors step: {_each('{} by {:.3g}', steps)}.",
+    "noise-free": "The log is free of noise.",
+    "sensor-noise": lambda shares: f"Sensor noise, as a share of each state's spread: {_shares(shares)}.",
+    "between-rows": "The inputs are {inputs} between rows.",
+    "delay": lambda input, samples, seconds: (
+        f"{input} acts after a delay of {samples} sample{'s' * (samples > 1)} ({seconds:.3g} s)."
+    ),
+    "lag": "{input} acts through a lag of about {seconds:.2g} s, which the bound allows for.",
+    "nonlinear-state": "Nonlinearity can explain " + _ALLOWED_FOR,
+    "unmeasured-dynamics": "Unmeasured dynamics can explain " + _ALLOWED_FOR,
+    "order": "The last {history} samples serve as the state, reduced to order {order}.",
+    "innovations": lambda shares: f"What they cannot foretell, over each output's spread: {_shares(shares)}.",
+    "nonlinear-outputs": "Nonlinearity foretells {share:.1%} as much as the inputs do.",
+    "event": lambda kind, time, count: (
+        f"{f'{count:,} times, last at' if count > 1 else 'At'} {time:.6g} s: {EVENTS[kind]}"
+    ),
+    "remark": "{text}",
+    # Causes of a refusal
+    "too-few-rows": "Too few rows: there are {rows}, and these signals need at least {needed}. Log for longer.",
+    "short-stretches": (
+        "Too few rows follow one another: most lie in stretches of under {needed}. Log longer runs, with fewer gaps."
+    ),
+    "no-samples": "Too few samples: no two readings follow one another. Call step for longer.",
+    "too-many-unknowns": (
+        "The log is noisy, or some mix of its states hardly moves. A plant is then limited to {limit:,} unknowns, "
+        f"and this one has {{unknowns:,}}. Name fewer states, or {_USE_OUTPUTS}."
+    ),
+    "still-input": (
+        "The input {input} never moves (it stays at {value:g}), so its effect cannot be learned. Leave it out, or "
+        f"repeat the experiment and vary it: {_PROBE}"
+    ),
+    "still-output": "{output} never moves (it stays at {value:g}). Check its sensor, drive harder, or leave it out.",
+    "still-mix": (
+        "A mix of {signals} never moves, so the log cannot say whether a gain is safe in that direction. Leave out "
+        "states that follow from the others, or excite the plant from other starting points."
+    ),
+    "weak-mix": "A mix of {signals} hardly moves. Log for longer, or from other starting points.",
+    "inputs-together": lambda input, others, wholly: (
+        f"The inputs {input} and {', '.join(others)} {'almost ' * (not wholly)}always move together, so their "
+        f"effects cannot be told apart. Vary each on its own: {_PROBE}"
+    ),
+    "no-probe": lambda input, sources, wholly: (
+        f"The input {input} follows from {', '.join(sources)}, as under feedback with {'almost ' * (not wholly)}no "
+        "probe or with a lone sine, so its effect cannot be told from the plant's own motion. Add a signal that "
+        f"excites it: {_PROBE}"
+    ),
+    "output-feedback": (
+        "The input {input} follows from the outputs and their past, as under feedback with little or no probe, so "
+        f"its effect cannot be told from the plant's own motion. Add a signal that excites it: {_PROBE}"
+    ),
+    "no-effect": (
+        "There is too much noise to see any effect of {inputs}, or they have no effect on the outputs. Check that "
+        "these are the plant's inputs, and log for longer or with a larger probe."
+    ),
+    "short-for-noise": "Too few rows: {rows} cannot average out the noise in {output}. Log for longer.",
+    "too-noisy": (
+        "There is too much noise, most of all in {output}, for how far the inputs moved the plant. Log for longer, "
+        "or with a larger probe; `qpilot probe --from RESULT` aims one at what is least sure."
+    ),
+    "short-run": "Run for longer, or with a larger probe.",
+    "hidden-states": f"The plant has hidden states: the next {{state}} depends on the past, {_HIDDEN}",
+    "hidden-lag": f"The plant has hidden states: {{input}} acts through a lag, {_HIDDEN}",
+    "far-from-linear": lambda outputs: (
+        f"The plant is far from linear over this log: no linear law explains how {' or '.join(outputs)} moves. "
+        "Log smaller movements about one operating point."
+    ),
+    "unreachable-mode": (
+        "As far as the data show, the plant cannot be stabilised: a mode of {states} does not decay, and no input "
+        "reaches it. Add an actuator that does, or drive the inputs harder."
+    ),
+    "unstabilisable": (
+        "The plant cannot be stabilised: the data show a mode that does not decay, and no input reaches it. "
+        "Add an actuator that does, or leave out the state that drifts."
+    ),
+    "stability-in-doubt": "The gain's stability is in doubt: it fails on {share:.0%} of the plants that fit the data.",
+    "bound-above-limit": "The gain's excess cost may be {bound:.3g}, above the limit of {limit:g}.",
+    "actor-unproven": "The {method} laws cannot be shown to have converged.",
+    "actor-not-converged": lambda method, bound: (
+        f"The {method} laws have not converged: on the plant that the data imply, their gain "
+        + (f"may cost {percent(bound)} more than the optimum." if bound < _NO_BOUND else "may not be stable.")
+        + " The least-squares method does not share this fault."
+    ),
+    "diverged": "The state diverged after {seconds:.6g} s.",
+    "far-from-rest": "Start nearer to rest.",
+    "keeps-falling": "The plant fell {falls} times, and was still falling at the end.",
+}
+
+
+def sentence(finding: Finding) -> str:
+    form = SENTENCES[finding.code]
+    if callable(form):
+        return form(**finding.data)
+    joined = {key: ", ".join(map(str, value)) for key, value in finding.data.items() if type(value) is tuple}
+    return form.format_map(finding.data | joined)
+
+
+def explained(*causes: Finding) -> dict[str, Any]:
+    """The `cause` and the `causes` of a result."""
+    return {"cause": " ".join(map(sentence, causes)) or None, "causes": causes}
+
+
+@contextmanager
+def refusals_in_words() -> Iterator[None]:
+    try:
+        yield
+    except Refusal as refusal:
+        raise NotLearned(**explained(*refusal.causes)) from None
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.2g}%" if share < 0.1 else f"{share:.0%}"
+
+
+def named(names: Sequence[str], values: Iterable[float]) -> str:
+    return ", ".join(f"{name} = {value:.6g}" for name, value in zip(names, values, strict=True))
+
+
+def _each(form: str, values: Mapping[str, Any]) -> str:
+    return ", ".join(form.format(*pair) for pair in values.items())
+
+
+def _shares(shares: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {percent(share)}" for name, share in shares.items())

@@ -145,3 +145,11 @@ def test_a_failed_save_leaves_the_old_file(tmp_path, monkeypatch):
     with pytest.raises(qpilot.InputError, match="No space"):
         qpilot.load(FIXTURES / "lqr.npz").save(tmp_path / "gain.npz")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_a_file_that_unpacks_to_gigabytes_is_refused_unread(tmp_path):
+    with zipfile.ZipFile(tmp_path / "large.npz", "w") as archive:
+        archive.writestr("header.npy", b"")
+        archive.getinfo("header.npy").file_size = 3 * 10**9
+    with pytest.raises(qpilot.InputError, match="unpacks to 3 GB"):
+        qpilot.load(tmp_path / "large.npz")

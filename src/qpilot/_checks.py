@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qpilot._errors import InputError
+from qpilot._times import as_seconds
 from qpilot._types import Floats
 
 Limits = tuple[ArrayLike, ArrayLike]
@@ -18,7 +19,11 @@ def numbers(name: str, value: ArrayLike | None, finite: bool = True) -> Floats:
     try:
         if value is None or np.iscomplexobj(value):
             raise TypeError
+        if hasattr(value, "isna") and hasattr(value, "to_numpy"):  # pandas, whose NA is no float
+            value = value.to_numpy(dtype=float, na_value=np.nan)
         array = np.asarray(value, dtype=float)
+    except OverflowError:
+        raise InputError(f"{name} holds a number that is too large.") from None
     except (TypeError, ValueError):
         raise InputError(f"{name} must be a rectangular array of real numbers.") from None
     if finite and not np.isfinite(array).all():
@@ -32,6 +37,11 @@ def positive(name: str, value: ArrayLike) -> float:
     if number.size != 1 or number.item() <= 0:
         raise InputError(f"{name} must be one number above zero, not {value!r}.")
     return float(number.item())
+
+
+def seconds(name: str, value: Any) -> float:
+    """A period or a duration, given as a number of seconds or as a typed duration."""
+    return positive(name, as_seconds(value, name))
 
 
 def vector(name: str, value: ArrayLike, size: int, finite: bool = True) -> Floats:

@@ -122,6 +122,8 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
         + " The least-squares method does not share this fault."
     ),
     "diverged": "The state diverged after {seconds:.6g} s.",
+    "interrupted": "Interrupted after {seconds:.6g} s.",
+    "stopped-by-error": "Stopped by an error after {seconds:.6g} s.",
     "far-from-rest": "Start nearer to rest.",
     "keeps-falling": "The plant fell {falls} times, and was still falling at the end.",
 }

@@ -46,9 +46,9 @@ def test_evaluate_gives_the_learned_gain_the_results_own_bound(plant):
     assert result.evaluate(result.K_sampled).excess_cost_bound == result.excess_cost
 
 
-@pytest.mark.parametrize("method", ["least-squares", "gradient"])
-def test_evaluate_gives_an_online_gain_the_results_own_bound(method):
-    rig = Rig(PLANT, noise=0.01, method=method)
+@pytest.mark.parametrize("settings", [{}, {"method": "gradient", "reading": "greedy", "actor_rate": 0.01}])
+def test_evaluate_gives_an_online_gain_the_results_own_bound(settings):
+    rig = Rig(PLANT, noise=0.01, **settings)
     rig.run(600)
     result = rig.agent.conclude()
     assert result.evaluate(result.K_sampled).excess_cost_bound == result.excess_cost < np.inf

@@ -1,7 +1,5 @@
 """The default method in the user's own loop, against SciPy's Riccati solvers."""
 
-from itertools import groupby
-
 import numpy as np
 import pytest
 import scipy.linalg
@@ -293,15 +291,14 @@ def test_poor_data_give_no_result(steps, probe, cause):
         rig.agent.result()
 
 
-def test_the_supervisor_goes_through_its_states():
-    rig, states = Rig(PENDULUM, noise=0.01), []
-    for step in range(2600):
-        if step == 2000:
-            rig.reverse()
-        states.append(str(rig.agent._learner.supervisor.state))
-        rig.run(1)
-    visited = [state for state, _ in groupby(states)]
-    assert visited[0] == "starting"
-    assert states[1999] == "refined"
-    assert "suspect" in states[2000:]
-    assert visited[-1] in ("learned", "refined")
+def test_the_supervisor_goes_through_its_states(monkeypatch):
+    rig, states = Rig(PENDULUM, noise=0.01), ["starting"]
+    supervisor, fire = rig.agent._learner.supervisor, rig.agent._learner.supervisor.fire
+    monkeypatch.setattr(supervisor, "fire", lambda trigger: (fire(trigger), states.append(supervisor.state)))
+    rig.run(2000)
+    assert states[-1] == "refined"
+    del states[:]
+    rig.reverse()
+    rig.run(600)
+    assert states[0] == "suspect"
+    assert states[-1] in ("learned", "refined")

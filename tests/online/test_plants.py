@@ -8,9 +8,11 @@ import gymnasium
 import numpy as np
 import pytest
 import scipy.io
+import scipy.sparse
 from gymnasium.utils.env_checker import check_env
 
 import qpilot
+from qpilot._adapters.box_env import BoxPlant
 from qpilot._adapters.plant_env import LinearPlantEnv
 from qpilot._runtime.simulated import ENGINE
 
@@ -52,24 +54,97 @@ def test_flags_override_the_files_weights(cli, tmp_path):
     np.testing.assert_allclose(cli("online", path, "--max-state", 0.5, "--json").json["K"], K, rtol=1e-8)
 
 
-@pytest.mark.parametrize("variables", [{"A": A, "B": B}, {"plant": {"a": A, "b": B, "Ts": 0}}])
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"A": A, "B": B},
+        {"plant": {"a": A, "b": B, "Ts": 0}},
+        {
+            "A": scipy.sparse.csc_array(A),
+            "B": B,
+            "q": 0.01,
+            "r": 0.2,
+            "ts": 3,
+            "mesh": scipy.sparse.eye(100_000),
+        },
+    ],
+)
 def test_a_mat_file(variables, tmp_path):
     scipy.io.savemat(tmp_path / "plant.mat", variables)
     np.testing.assert_allclose(qpilot.run_online(tmp_path / "plant.mat").K, K, rtol=1e-8)
 
 
-def test_python_control_systems_continuous_and_sampled():
-    system = control.ss(A, B, [1, 0], 0)
-    for each in (system, system.sample(0.05)):
-        np.testing.assert_allclose(qpilot.run_online(each).K, K, rtol=1e-8)
+@pytest.mark.parametrize(
+    "system",
+    [
+        control.ss(A, B, [1, 0], 0),
+        control.ss(A, B, [1, 0], 0).sample(0.1),
+        control.ss([[0.9, 1], [0, -0.5]], B, np.eye(2), 0, 1),  # it has no continuous-time equivalent
+    ],
+    ids=["continuous", "sampled", "negative pole"],
+)
+def test_a_python_control_system_gets_what_control_lqr_gives(system, tmp_path):
+    qpilot.run_online(system).save(tmp_path / "result")
+    for result in (qpilot.run_online(system, 200, 1), qpilot.load(tmp_path / "result").retune(200, 1)):
+        expected = control.lqr(system, 200 * np.eye(2), 1)
+        for found, wanted in zip(result, (*expected[:2], np.sort_complex(expected[2])), strict=True):
+            np.testing.assert_allclose(found, wanted, rtol=1e-5, atol=1e-7)
+    assert qpilot.load(tmp_path / "result").summary()["true_gain_error"] < 1e-8
 
 
-def test_a_sampled_plant_with_no_continuous_twin():
-    F, G = [[0.9, 1], [0, -0.5]], [[0], [1]]
-    result = qpilot.run_online(control.ss(F, G, np.eye(2), 0, 1))
-    assert result.K is None
-    np.testing.assert_allclose(result.K_sampled, control.dlqr(F, G, np.eye(2), 1)[0], rtol=1e-8)
-    assert result.summary()["true_gain_error"] < 1e-8
+def test_a_sampled_plant_can_have_the_continuous_cost(cli, tmp_path):
+    sampled = control.ss(A, B, [1, 0], 0).sample(0.05)
+    path = write(tmp_path, {"A": sampled.A.tolist(), "B": sampled.B.tolist(), "Ts": 0.05})
+    np.testing.assert_allclose(cli("online", path, "--no-discrete", "--json").json["K"], K, rtol=1e-8)
+    discrete = control.dlqr(sampled, np.eye(2), 1)[0]
+    np.testing.assert_allclose(cli("online", path, "--json").json["K"], discrete, rtol=1e-8)
+
+
+def test_what_cannot_be_run_gets_its_cause():
+    with pytest.raises(qpilot.InputError, match="vector environment"):
+        qpilot.run_online(gymnasium.make_vec("qpilot.envs:qpilot/LinearPlant-v0", 2))
+    with pytest.raises(qpilot.InputError, match="cannot realise"):
+        qpilot.run_online(control.tf([1, 0, 0], [1, 1]))
+
+
+def test_an_environments_period_counts_its_repeats():
+    class Thrice(gymnasium.Wrapper):
+        def __init__(self, env):
+            super().__init__(env)
+            self.num_repeats = 3
+
+        def step(self, action):
+            return [self.env.step(action) for _ in range(self.num_repeats)][-1]
+
+    repeated = getattr(gymnasium.wrappers, "RepeatAction", lambda env, _: Thrice(env))
+    result = qpilot.run_online(repeated(LinearPlantEnv(A, B, dt=0.02, u_limit=10), 3))
+    assert result.dt == pytest.approx(0.06)
+    np.testing.assert_allclose(result.K, K, rtol=1e-8)
+    with pytest.raises(qpilot.InputError, match=r"takes 0\.02 s"):
+        qpilot.run_online(LinearPlantEnv(A, B, dt=0.02), dt=0.1)
+
+
+def test_only_gymnasiums_own_pendulum_has_its_angle_recovered(monkeypatch):
+    spec = gymnasium.envs.registration.EnvSpec("mine/Pendulum-v0", lambda: LinearPlantEnv(A, B, u_limit=10))
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    np.testing.assert_allclose(qpilot.run_online(spec.id).K, K, rtol=1e-8)
+    assert len(BoxPlant(gymnasium.make("Pendulum-v1"), None, 0).x) == 2
+
+
+@pytest.mark.parametrize(("stop", "status"), [(KeyboardInterrupt, 130), (RuntimeError, 3)])
+def test_a_run_that_is_cut_short_is_saved(stop, status, cli, tmp_path, monkeypatch):
+    class Failing(LinearPlantEnv):
+        def step(self, action):
+            if self._steps == 300:
+                raise stop
+            return super().step(action)
+
+    spec = gymnasium.envs.registration.EnvSpec("Failing-v0", lambda: Failing(A, B, u_limit=10))
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    assert cli("online", spec.id, "--out", tmp_path / "run.npz").status == status
+    saved = qpilot.load(tmp_path / "run.npz")
+    np.testing.assert_allclose(saved.K, K, rtol=1e-8)
+    assert saved.interrupted
 
 
 def test_a_plant_that_cannot_be_stabilised_is_refused(cli, tmp_path):
@@ -85,6 +160,7 @@ def test_a_plant_that_cannot_be_stabilised_is_refused(cli, tmp_path):
         ([1, 2], [], "no matrix named A or B"),
         ({"A": [[1, 2]], "B": B}, [], "square"),
         ({"A": A, "B": [[1]] * 3}, [], "a row for each"),
+        ({"A": [[10**400]], "B": 1}, [], "too large"),
         ({"A": [[np.nan]], "B": 1}, [], "NaN"),
         ({"A": A, "B": B, "Q": [1, -1]}, [], "own Q is indefinite"),
         ({"A": A, "B": B, "dt": 0.1}, [], "unclear"),

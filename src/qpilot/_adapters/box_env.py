@@ -1,5 +1,6 @@
 """A Gymnasium environment with Box spaces as a plant."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -15,10 +16,13 @@ from qpilot._types import Floats
 
 Observer = Callable[[Any], Any]
 
-# These report sines and cosines, and a linear law needs the angles.
+_REPEATS = ("num_repeats", "_skip")  # of RepeatAction and of MaxAndSkipObservation
+_SAME_PERIOD = 1e-3  # a period that is typed with three digits
+
+# Gymnasium's own classes of these names report sines and cosines, and a linear law needs the angles.
 _OBSERVERS: dict[str, Observer] = {
-    "InvertedDoublePendulum": lambda o: [o[0], *np.arctan2(o[1:3], o[3:5]), *o[5:8]],
-    "Pendulum": lambda o: [np.arctan2(o[1], o[0]), o[2]],
+    "InvertedDoublePendulumEnv": lambda o: [o[0], *np.arctan2(o[1:3], o[3:5]), *o[5:8]],
+    "PendulumEnv": lambda o: [np.arctan2(o[1], o[0]), o[2]],
 }
 
 
@@ -51,18 +55,19 @@ class BoxPlant:
     longest: int = 0  # of the episodes that ended in a fall
 
     def __post_init__(self) -> None:
+        if isinstance(self.env, gymnasium.vector.VectorEnv):
+            raise InputError(
+                "Online LQR runs one plant, but this is a vector environment. Use gymnasium.make."
+            )
         for kind, space in (("observations", self.env.observation_space), ("actions", self.env.action_space)):
             if not isinstance(space, Box) and not (kind == "observations" and self.observe):
                 raise InputError(
                     f"Online LQR needs {kind} in a Box, but these are in {space}. For finite states and "
                     "actions, use `qpilot train`."
                 )
-        if (
-            self.observe is None
-            and self.env.spec
-            and self.env.observation_space is self.env.unwrapped.observation_space
-        ):
-            self.observe = _OBSERVERS.get(self.env.spec.name)
+        if self.observe is None and self.env.observation_space is self.env.unwrapped.observation_space:
+            own = type(self.env.unwrapped)
+            self.observe = _OBSERVERS.get(own.__name__) if own.__module__.startswith("gymnasium.") else None
         self.x = self._state(self.env.reset(seed=self.seed)[0])
 
     @property
@@ -75,10 +80,22 @@ class BoxPlant:
         return self.falls > 0 and not self.balanced and self.age < 3 * self.longest
 
     def period(self, dt: float | None) -> float:
-        own: Any = getattr(self.env.unwrapped, "dt", None)
-        if own is None and dt is None:
-            raise InputError("The environment does not say how long a step is. Give dt.")
-        return checks.positive("dt", own if dt is None else dt)
+        """The seconds of one `step`: the environment's own, times the repeats of its wrappers."""
+        own, env = getattr(self.env.unwrapped, "dt", None), self.env
+        if own is None:
+            if dt is None:
+                raise InputError("The environment does not say how long a step is. Give dt.")
+            return dt
+        period = checks.seconds("The environment's dt", own)
+        while isinstance(env, gymnasium.Wrapper):
+            period *= next((vars(env)[name] for name in _REPEATS if name in vars(env)), 1)
+            env = env.env
+        if dt is not None and not math.isclose(dt, period, rel_tol=_SAME_PERIOD):
+            raise InputError(
+                f"A step of this environment takes {period:g} s, so dt cannot be {dt:g} s. Leave dt out, or give "
+                "a wrapper that repeats actions its count as `num_repeats`."
+            )
+        return period
 
     def run(self, agent: OnlineLQR, samples: int, until_balanced: bool) -> Iterator[tuple[Floats, Floats]]:
         """Blocks of states and inputs."""

@@ -8,7 +8,12 @@ from qpilot._runtime.simulated import SimulatedPlant
 
 def from_control(system: Any) -> SimulatedPlant:
     """Its whole state is measured, whatever its outputs are. A transfer function is first realised."""
-    system = system.to_ss() if hasattr(system, "to_ss") else system
+    try:
+        system = system.to_ss() if hasattr(system, "to_ss") else system
+    except (NotImplementedError, TypeError, ValueError) as error:
+        raise InputError(
+            f"python-control cannot realise this system ({error}). Give it as control.ss."
+        ) from None
     if not (hasattr(system, "A") and hasattr(system, "B")):
         raise InputError(
             "The plant must be a built-in name, a JSON or .mat file, a linear python-control system, or a "

@@ -57,7 +57,7 @@ def learn_lqr(
     """
     with refusals_in_words():
         data = prepare(t, x, u, state_names, input_names)
-        cost, limit = Cost.checked(Q, R, N, data.p, data.m), checks.excess_limit(max_excess)
+        cost, limit = Cost.named(Q, R, N, data.y_names, data.u_names), checks.excess_limit(max_excess)
         return trusted(LQRResult.of(identify(data, checks.generator(rng)), cost, limit))
 
 
@@ -84,7 +84,7 @@ def learn_output_lqr(
         data = prepare(t, y, u, output_names, input_names, "y")
         if len(data.names) > MAX_OUTPUT_SIGNALS:
             raise InputError(f"y and u have {data.p + data.m} columns; the limit is {MAX_OUTPUT_SIGNALS}.")
-        cost, limit = Cost.checked(Q, R, N, data.p, data.m), checks.excess_limit(max_excess)
+        cost, limit = Cost.named(Q, R, N, data.y_names, data.u_names), checks.excess_limit(max_excess)
         return trusted(OutputResult.of(identify(data, checks.generator(rng)), cost, limit))
 
 
@@ -96,7 +96,7 @@ def design_probe(
     Given an `earlier` result, the signal aims at what that gain is least sure of. If that plant is
     unstable, add the signal to the output of a controller like the one that was learned.
     """
-    dt, duration = checks.positive("dt", dt), checks.positive("duration", duration)
+    dt, duration = checks.seconds("dt", dt), checks.seconds("duration", duration)
     if not isinstance(earlier, Earlier):
         raise InputError("The earlier result holds no fitted plant. Design the probe without it.")
     m = max(np.size(low), np.size(high), earlier.model.m if earlier else 1)

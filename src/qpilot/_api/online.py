@@ -14,6 +14,7 @@ from qpilot import _checks as checks
 from qpilot._adapters.control_plant import from_control
 from qpilot._errors import InputError
 from qpilot._findings import Finding
+from qpilot._interrupts import deferred_interrupt
 from qpilot._io.plants import read_plant
 from qpilot._linear.cost import Cost
 from qpilot._online.agent import OnlineLQR
@@ -53,12 +54,16 @@ def run_online(
         noise, disturbance: standard deviations of white noise on a simulated plant's sensors and inputs.
         observe: turns an environment's observation into the state.
         max_excess: the largest bound on the excess cost that is accepted.
-        settings: those of `OnlineLQR`. With no limits on the inputs, `probe` defaults to 1.
+        settings: those of `OnlineLQR`. With no limits on the inputs, `probe` defaults to 1. For a
+            sampled plant, `discrete` defaults to True.
 
     Raises:
         NotLearned: if the run does not support a gain. Its `.result` still holds the `run`.
+        KeyboardInterrupt: it holds what has been learned as `unfinished`. So does an environment's own error.
     """
     checks.excess_limit(max_excess)
+    dt = None if dt is None else checks.seconds("dt", dt)
+    duration = None if duration is None else checks.seconds("duration", duration)
     with ExitStack() as stack:
         source = open_plant(plant, stack)
         if isinstance(source, SimulatedPlant):
@@ -96,7 +101,9 @@ def _on_plant(
     settings: dict[str, Any],
 ) -> OnlineResult | FailedRun:
     model = plant.model(dt, cost)
-    agent, samples = _agent(cost, model.dt, settings), _samples(duration, model.dt, _SIMULATED_SAMPLES)
+    discrete = plant.sampled if settings.get("discrete") is None else settings["discrete"]
+    agent = _agent(cost, model.dt, settings | {"discrete": discrete})
+    samples = _samples(duration, model.dt, _SIMULATED_SAMPLES)
     x0, noise, disturbance = conditions
     blocks = simulate(
         agent,
@@ -106,13 +113,13 @@ def _on_plant(
         _vector("noise", noise, model.n),
         _vector("disturbance", disturbance, model.m),
     )
-    recorder = _record(agent, blocks, samples)
-    result, diverged = agent.conclude(max_excess), recorder.samples < samples
+    recorder, stop = _record(agent, blocks, samples)
+    result, diverged = agent.conclude(max_excess), recorder.samples < samples and not stop
     known = truth(model, agent.settings, result.run.history.K, plant.K_published)
     run = replace(recorder.told(result.run, diverged=diverged), truth=known)
     result = replace(result, run=run)
     if not diverged:
-        return result
+        return _unless_stopped(result, stop)
     remedy = () if result.causes else (Finding("far-from-rest"),)
     return result.doubting(Finding("diverged", seconds=run.duration), *remedy)
 
@@ -133,20 +140,38 @@ def _on_environment(
     cost, dt = _cost(*weights, len(plant.x), len(plant.u_limits[0])), plant.period(dt)
     agent = _agent(cost, dt, {"u_limits": plant.u_limits} | settings | {"rng": rng})
     samples = _samples(duration, dt, _EPISODIC_SAMPLES)
-    recorder = _record(agent, plant.run(agent, samples, until_balanced=duration is None), samples)
+    recorder, stop = _record(agent, plant.run(agent, samples, until_balanced=duration is None), samples)
     result = agent.conclude(max_excess)
     run = recorder.told(result.run, falls=plant.falls, episodes=plant.episodes, balanced=plant.balanced)
-    result = replace(result, run=run)
+    result = _unless_stopped(replace(result, run=run), stop)
     return result.doubting(Finding("keeps-falling", falls=plant.falls)) if plant.keeps_falling else result
 
 
-def _record(agent: OnlineLQR, blocks: Iterable[tuple[Floats, Floats]], samples: int) -> Recorder:
+def _record(
+    agent: OnlineLQR, blocks: Iterable[tuple[Floats, Floats]], samples: int
+) -> tuple[Recorder, BaseException | None]:
+    """The record of the run, and the interrupt or the error that cut it short."""
     recorder = Recorder(agent.settings)
-    with progress_bar(samples, "samples", show=samples > 100_000) as bar:
-        for x, u in blocks:
-            recorder.add(x, u)
-            bar.update(len(x))
-    return recorder
+    try:
+        with progress_bar(samples, "samples", samples > 100_000) as bar, deferred_interrupt() as interrupts:
+            for x, u in blocks:
+                recorder.add(x, u)
+                bar.update(len(x))
+                if interrupts:
+                    break
+    except (KeyboardInterrupt, Exception) as stop:
+        if agent.time <= agent.settings.dt:  # there is nothing to keep
+            raise
+        return recorder, stop
+    return recorder, None
+
+
+def _unless_stopped(result: OnlineResult | FailedRun, stop: BaseException | None) -> OnlineResult | FailedRun:
+    if stop is None:
+        return result
+    code = "interrupted" if isinstance(stop, KeyboardInterrupt) else "stopped-by-error"
+    vars(stop)["unfinished"] = result.doubting(Finding(code, seconds=result.run.duration))
+    raise stop
 
 
 def _cost(Q: Any, R: Any, N: Any, n: int, m: int) -> Cost:
@@ -175,7 +200,7 @@ def _vector(name: str, value: Any, size: int) -> Floats:
 
 
 def _samples(duration: float | None, dt: float, default: int) -> int:
-    samples = default if duration is None else checks.positive("duration", duration) / dt
+    samples = default if duration is None else duration / dt
     if samples > _MAX_SAMPLES:
         raise InputError(
             f"{duration:g} s is {samples:.3g} periods of {dt:g} s; the limit is {_MAX_SAMPLES:,}."

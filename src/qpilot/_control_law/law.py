@@ -84,7 +84,7 @@ def design(model: StateSpace, cost: Cost) -> Design:
     problem = Problem.sampled(model.without_lag(), cost.over_period(model))
     rounds = finish(iterate(problem))
     gain = Gain(rounds[-1].K, model.n)
-    if model.continuous is not None and not any(model.delay):
+    if model.continuous is not None and not (any(model.delay) or cost.discrete):
         problem = Problem(model.continuous, cost.matrix, 0.0, time_scale=model.dt)
         rounds = finish(iterate(problem))
     poles = np.linalg.eigvals(problem.closed_loop(rounds[-1].K)).astype(complex)

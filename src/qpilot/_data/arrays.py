@@ -12,6 +12,7 @@ from qpilot._data import clock, faults
 from qpilot._data.dataset import Dataset
 from qpilot._errors import InputError
 from qpilot._findings import Finding, Refusal
+from qpilot._labels import in_order, labels_of
 from qpilot._types import Floats
 
 MAX_CELLS = 400_000_000  # 3 GB, of which a fit needs a few copies
@@ -75,12 +76,13 @@ def _table(symbol: str, value: Any) -> Floats:
 def _column_names(symbol: str, table: Any, names: GivenNames) -> Names:
     """The names that were given, else a data frame's own, else x1, x2 and so on."""
     if names is None:
-        names = getattr(table, "columns", [f"{symbol}{i + 1}" for i in range(_table(symbol, table).shape[1])])
+        columns = _table(symbol, table).shape[1]
+        names = labels_of(table) or getattr(table, "columns", [f"{symbol}{i + 1}" for i in range(columns)])
     return tuple(map(str, names))
 
 
 def _checked(t: Any, y: Any, u: Any, symbol: str, y_names: Names, u_names: Names) -> _Run:
-    y, u = _table(symbol, y), _table("u", u)
+    y, u = _table(symbol, in_order(symbol, y, y_names)), _table("u", in_order("u", u, u_names))
     if len(u) == len(y) - 1 > 0:  # no input acted after the last state
         u = np.vstack([u, u[-1]])
     if len(u) != len(y):

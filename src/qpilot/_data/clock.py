@@ -9,6 +9,7 @@ from qpilot import _checks as checks
 from qpilot._data.dataset import held
 from qpilot._errors import InputError
 from qpilot._findings import Finding
+from qpilot._times import as_seconds
 from qpilot._types import Bools, Floats, Ints
 
 LONGEST_BRIDGE = 20  # periods; after a longer gap the run starts afresh
@@ -60,10 +61,7 @@ class Clock:
 
 def read(t: Any, rows: int) -> Clock:
     """The clock of a run of `rows` rows, from its times or its sample period."""
-    if getattr(getattr(t, "dtype", None), "kind", "") in ("M", "m"):  # dates or durations
-        stamps = np.asarray(t)
-        t = (stamps - stamps[0]) / np.timedelta64(1, "s")
-    times = checks.numbers("t", t, finite=False).squeeze()
+    times = checks.numbers("t", as_seconds(t), finite=False).squeeze()
     if times.ndim == 0:
         period = checks.positive("The sample period t", float(times))
         return Clock(period, np.full(rows - 1, period), slice(None))

@@ -7,9 +7,11 @@ from typing import Any
 
 from qpilot import _checks as checks
 from qpilot._errors import InputError
+from qpilot._io.matlab import Unread, read_matlab
 from qpilot._runtime.simulated import SimulatedPlant
 
 _MAX_BYTES = 50_000_000
+_NAMES = ("A", "B", "Q", "R", "N", "x0", "Ts", "dt", "sampled", "K_published")
 
 
 def read_plant(path: str | PathLike[str]) -> SimulatedPlant:
@@ -18,7 +20,8 @@ def read_plant(path: str | PathLike[str]) -> SimulatedPlant:
     try:
         if path.stat().st_size > _MAX_BYTES:
             raise InputError(f"it is larger than the limit of {_MAX_BYTES // 10**6} MB.")
-        return _plant(_mat(path) if path.suffix.lower() == ".mat" else _json(path))
+        is_matlab = path.suffix.lower() == ".mat"
+        return _plant(read_matlab(path) if is_matlab else _json(path), is_matlab)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None
     except InputError as error:
@@ -32,26 +35,12 @@ def _json(path: Path) -> Any:
         raise InputError(f"it is not valid JSON ({error}).") from None
 
 
-def _mat(path: Path) -> Any:
-    import scipy.io
-    import scipy.sparse
-
-    try:
-        variables = scipy.io.loadmat(path, simplify_cells=True)
-    except Exception as error:  # SciPy reports damage in many ways
-        raise InputError(f"it cannot be read ({error}). In MATLAB: save(file, 'A', 'B', '-v7').") from None
-    return {
-        name: value.toarray() if scipy.sparse.issparse(value) else value
-        for name, value in variables.items()
-        if not name.startswith("__")
-    }
-
-
-def _plant(content: Any) -> SimulatedPlant:
-    found = _entries(content)
-    if "a" not in found:  # perhaps they are inside one structure
-        inner = [entries for value in found.values() if "a" in (entries := _entries(value))]
+def _plant(content: Any, is_matlab: bool) -> SimulatedPlant:
+    found = _entries(content, is_matlab)
+    if "a" not in found and isinstance(content, dict):  # perhaps they are inside one structure
+        inner = [entries for value in content.values() if "a" in (entries := _entries(value, is_matlab))]
         found = found | inner[0] if len(inner) == 1 else found
+    found = {name: _dense(name, value) for name, value in found.items()}
     if missing := [name.upper() for name in "ab" if name not in found]:
         raise InputError(
             f"it holds no matrix named {' or '.join(missing)}. A plant file needs A and B as plain matrices; "
@@ -78,9 +67,24 @@ def _plant(content: Any) -> SimulatedPlant:
     )
 
 
-def _entries(content: Any) -> dict[str, Any]:
-    """A mapping with its names in lower case. Where both cases occur, the capital wins."""
+def _entries(content: Any, is_matlab: bool) -> dict[str, Any]:
+    """What a plant may hold, by its name in lower case. Where both cases occur, the capital wins.
+
+    A MATLAB workspace is full of other variables, so there the case must be right; only `ss` writes a and b.
+    """
     if not isinstance(content, dict):
         return {}
+    spellings = (*_NAMES, "a", "b") if is_matlab else [name.lower() for name in _NAMES]
     names = sorted(set(content) - {"n"}, reverse=True)  # n counts the states, and is not the weight N
-    return {name.strip().lower(): content[name] for name in names if content[name] is not None}
+    known = (name for name in names if (name if is_matlab else name.strip().lower()) in spellings)
+    return {name.strip().lower(): content[name] for name in known if content[name] is not None}
+
+
+def _dense(name: str, value: Any) -> Any:
+    if isinstance(value, Unread):
+        raise InputError(f"{name.upper()} cannot be read. {value.reason}")
+    if not hasattr(value, "toarray"):
+        return value
+    if max(value.shape) > checks.MAX_SIGNALS:
+        raise InputError(f"{name.upper()} has shape {value.shape}; the limit is {checks.MAX_SIGNALS} states.")
+    return value.toarray()

@@ -14,6 +14,9 @@ from qpilot._result import Result
 class Options(WeightOptions):
     plant: str = argument("engine, a JSON or .mat file with A and B, or a Gymnasium id", "PLANT")
     method: Literal["least-squares", "gradient"] = option("gradient is the paper's laws", "least-squares")
+    discrete: bool | None = option(
+        "sum the cost over the samples, as dlqr does; by default for a sampled plant"
+    )
     dt: float | None = option("sample period; by default it suits the plant", metavar="S")
     duration: float | None = option(
         "plant time; by default 2,000 samples, or until an episode has no fall", metavar="S"
@@ -48,7 +51,17 @@ def check(options: Options) -> None:
 
 
 def run(options: Options) -> Result:
-    return _run(options)
+    from qpilot._adapters.user_code import describe
+
+    try:
+        return _run(options)
+    except (KeyboardInterrupt, Exception) as stop:
+        unfinished: Result | None = getattr(stop, "unfinished", None)
+        if unfinished is None:
+            raise
+        if isinstance(stop, KeyboardInterrupt):
+            return unfinished
+        raise NotLearned(f"{describe(stop)} {unfinished.cause}", unfinished) from stop
 
 
 def _run(options: Options, **changes: Any) -> Result:

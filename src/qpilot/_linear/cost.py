@@ -1,13 +1,16 @@
 """The running cost r = x'Qx + u'Ru + 2x'Nu. It has no factor 1/2."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qpilot import _checks as checks
 from qpilot._errors import InputError
+from qpilot._labels import weight_in_order
 from qpilot._linear import sampling
 from qpilot._linear.state_space import StateSpace
 from qpilot._types import Floats
@@ -25,6 +28,13 @@ class Cost:
     Q: Floats
     R: Floats
     N: Floats
+    discrete: bool = False  # whether r is summed over the samples, as in `control.dlqr`, and not integrated
+
+    @classmethod
+    def named(cls, Q: Any, R: Any, N: Any, outputs: Sequence[str], inputs: Sequence[str]) -> "Cost":
+        """As `checked`, with labelled weights matched to these signals."""
+        Q, R = weight_in_order("Q", Q, outputs, outputs), weight_in_order("R", R, inputs, inputs)
+        return cls.checked(Q, R, weight_in_order("N", N, outputs, inputs), len(outputs), len(inputs))
 
     @classmethod
     def checked(cls, Q: ArrayLike, R: ArrayLike, N: ArrayLike | None, n: int, m: int) -> "Cost":
@@ -49,6 +59,8 @@ class Cost:
 
     def over_period(self, model: StateSpace) -> Floats:
         """The weights on [y; u] at the samples. With a continuous-time equivalent, the cost between them counts too."""
+        if self.discrete:
+            return self.matrix / model.dt
         if model.continuous is None:
             return self.matrix
         return sampling.mean_cost(model.continuous * model.dt, self.matrix)

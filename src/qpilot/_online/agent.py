@@ -1,6 +1,7 @@
 """An actor and a critic that learn the optimal gain inside the user's own loop."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from os import PathLike
 from typing import Any, get_args
 
@@ -11,6 +12,7 @@ from qpilot import _checks as checks
 from qpilot._checks import Limits
 from qpilot._errors import InputError
 from qpilot._jit import entry_point
+from qpilot._labels import in_order, labels_of
 from qpilot._online import loop, probe, settings
 from qpilot._online.conclusion import conclude
 from qpilot._online.gradient import Gradient
@@ -41,12 +43,14 @@ class OnlineLQR:
         method: "least-squares", or "gradient" for the paper's laws.
         rng: the probe's seed.
         N: the cross weight.
+        discrete: sum the cost over the samples, as `control.dlqr` does, in place of the integral.
         probe_kind: "steps", "white" or "sines".
         probe_duration: the seconds after which the probe ends. By default it never does.
         reading, critic_rate, actor_rate, interval: for "gradient", its reading, α_c, α_a and T in seconds.
     """
 
     _frozen: bool
+    _labels: dict[str, list[str]]  # of the first labelled `x` and `applied`, to which later ones are matched
 
     def __init__(
         self,
@@ -64,6 +68,7 @@ class OnlineLQR:
         rng: int | np.random.Generator | None = 0,
         *,
         N: ArrayLike | None = None,
+        discrete: bool = False,
         probe_kind: ProbeKind = "steps",
         probe_duration: float | None = None,
         reading: Reading = "probed",
@@ -71,7 +76,7 @@ class OnlineLQR:
         actor_rate: float = 0.1,
         interval: float | None = None,
     ) -> None:
-        cost, dt = settings.weights(Q, R, N), checks.positive("dt", dt)
+        cost, dt = settings.weights(Q, R, N), checks.seconds("dt", dt)
         (n, m), gradient, duration = cost.N.shape, None, np.inf
         u_range = checks.limits("u_limits", u_limits, m)
         first_gain = np.zeros((m, n)) if K0 is None else checks.matrix("K0", K0, (m, n)).copy()
@@ -79,9 +84,9 @@ class OnlineLQR:
         if checks.one_of("method", method, get_args(Method)) == "gradient":
             gradient = GradientSettings.checked(reading, critic_rate, actor_rate, interval, dt)
         if probe_duration is not None:
-            duration = checks.positive("probe_duration", probe_duration)
+            duration = checks.seconds("probe_duration", probe_duration)
         self.settings = OnlineSettings(
-            cost=cost,
+            cost=replace(cost, discrete=bool(discrete)),
             dt=dt,
             probe=settings.probe_size(probe, u_range),
             probe_kind=checks.one_of("probe_kind", probe_kind, get_args(ProbeKind)),
@@ -106,13 +111,13 @@ class OnlineLQR:
         `applied` is the input that acted since the last call, if that was not the one asked for.
         """
         try:
-            if len(x) != self._n:  # type: ignore[arg-type]
+            if len(x) != self._n or (type(x) is not np.ndarray and hasattr(x, "keys")):  # type: ignore[arg-type]
                 raise ValueError
             self._x[...] = x
         except (TypeError, ValueError):
-            self._x[...] = _sample("x", x, self._n)
+            self._x[...] = self._sample("x", x, self._n)
         if applied is not None:
-            self._u[...] = _sample("applied", applied, len(self._u))
+            self._u[...] = self._sample("applied", applied, len(self._u))
         if not self._frozen and ((news := self._update()) or self._learner.plan):
             self._learner.attend(news, self.time)
         if news := self._command():
@@ -182,12 +187,13 @@ class OnlineLQR:
         arrays |= {name: arrays[name][:logged] for name in ("loop.log", "loop.stamps")}
         state = {"settings": self.settings, "journal": self._journal, "frozen": self._frozen}
         progress = None if isinstance(self._learner, Gradient) else self._learner.progress()
-        return state | {"arrays": arrays, "progress": progress}
+        return state | {"labels": self._labels, "arrays": arrays, "progress": progress}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.settings = state["settings"]
         self._assemble(state["journal"])
         arrays, self._frozen = self._arrays(), state["frozen"]
+        self._labels = state["labels"]
         for name, saved in state["arrays"].items():
             arrays[name][: len(saved)] = saved
         if isinstance(self._learner, LeastSquares):
@@ -197,12 +203,27 @@ class OnlineLQR:
         return dict(_leaves("", {"loop": self._loop} | self._learner.arrays()))
 
     def _assemble(self, journal: Journal) -> None:
-        self._loop, self._journal, self._frozen = loop.Loop.of(self.settings), journal, False
+        self._loop, self._journal, self._frozen, self._labels = (
+            loop.Loop.of(self.settings),
+            journal,
+            False,
+            {},
+        )
         learner = Gradient if self.settings.gradient else LeastSquares
         self._learner: Gradient | LeastSquares = learner(self.settings, self._loop, journal)
         (self._x, self._u), self._n = self._loop.signals, len(self.settings.setpoint)
         self._update, self._command = self._learner.update, entry_point(loop.command, self._loop)
         probe.fill(self._loop.probe, 0, self.settings)
+
+    def _sample(self, name: str, value: ArrayLike | None, size: int) -> Floats:
+        labels = self._labels.get(name) or labels_of(value)
+        value = np.full(size, np.nan) if value is None else in_order(name, value, labels or ())
+        numbers = checks.numbers(name, value, finite=False)
+        if numbers.size != size:
+            raise InputError(f"{name} has shape {numbers.shape}, but Q and R call for {size} numbers.")
+        if labels:
+            self._labels[name] = labels
+        return numbers.ravel()
 
     def _attend(self, news: int) -> None:
         if news & loop.PROBE_SPENT and not self._frozen:
@@ -223,10 +244,3 @@ def _leaves(path: str, tree: Any) -> Iterator[tuple[str, Any]]:
     branches = tree._asdict() if isinstance(tree, tuple) else tree  # type: ignore[attr-defined]
     for name in branches.dtype.names if isinstance(branches, np.ndarray) else branches:
         yield from _leaves(f"{path}.{name}", branches[name])
-
-
-def _sample(name: str, value: ArrayLike | None, size: int) -> Floats:
-    numbers = np.full(size, np.nan) if value is None else checks.numbers(name, value, finite=False)
-    if numbers.size != size:
-        raise InputError(f"{name} has shape {numbers.shape}, but Q and R call for {size} numbers.")
-    return numbers.ravel()

@@ -120,10 +120,11 @@ def _actors_result(reference: LQRResult, run: Run) -> LQRResult:
     short = Finding("actor-not-converged", method=run.method, bound=bound)
     cause = plant.flaw if bound < NEAR_OPTIMAL else short
     z = np.vstack([np.eye(model.n), -K])
-    closed_loop = model.F - model.G @ K if model.continuous is None else model.continuous @ z
+    AB = None if reference.cost.discrete else model.continuous
+    closed_loop = model.F - model.G @ K if AB is None else AB @ z
     return replace(
         reference,
-        K=None if model.continuous is None else K,
+        K=None if AB is None and not reference.cost.discrete else K,
         K_sampled=K,
         P=z.T @ W @ z,
         W=W,

@@ -86,6 +86,10 @@ class RunResult(Result):
 
     run: Run
 
+    @property
+    def interrupted(self) -> bool:
+        return any(cause.code in ("interrupted", "stopped-by-error") for cause in self.causes)
+
     def doubting(self, *causes: Finding) -> Self:
         """The same, with these causes before its own."""
         return replace(self, **explained(*causes, *self.causes))
@@ -113,7 +117,7 @@ class OnlineResult(RunResult, LQRResult):
     @property
     def _offered(self) -> Floats | None:
         """An actor's gain is only ever held."""
-        return self.K if self.run.method == "least-squares" else None
+        return super()._offered if self.run.method == "least-squares" else None
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -33,7 +33,7 @@ class GradientSettings:
 
     @classmethod
     def checked(cls, reading: Reading, critic_rate: float, actor_rate: float, T: Any, dt: float) -> Self:
-        samples = max(round(_INTERVAL / dt), 1) if T is None else checks.positive("interval", T) / dt
+        samples = max(round(_INTERVAL / dt), 1) if T is None else checks.seconds("interval", T) / dt
         if not (samples <= MAX_INTERVAL and math.isclose(samples, round(samples), rel_tol=1e-6)):
             raise InputError(
                 f"interval must be a whole number of periods, from 1 to {MAX_INTERVAL:,}, but "

@@ -46,6 +46,8 @@ class Recorder:
 
     def told(self, run: Run, **figures: object) -> Run:
         """The run with these signals in place of those that the agent saw."""
+        if not self.kept:  # an error came before the first block was full
+            return replace(run, figures=figures)
         ticks, x, u = np.split(np.vstack(self.kept), [1, 1 + len(self.settings.setpoint)], axis=1)
         figures |= {"peak_state": self.peak, "cost_paid": self.paid}
         return replace(run, t=ticks[:, 0] * self.settings.dt, x=x, u=u, figures=figures)

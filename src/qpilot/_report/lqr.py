@@ -49,7 +49,7 @@ def _fill_gains(result: LQRResult, page: Page) -> None:
         ["K_sampled", *result.gain_columns],
         ([name, *map("{:.4g} ± {:.2g}".format, gains, errors)] for name, gains, errors in rows),
     )
-    if result.K is not None:
+    if result.K is not None and result.is_continuous:
         page.table(
             ["K, in continuous time", *plant.output_names],
             ([name, *gains] for name, gains in zip(plant.input_names, result.K, strict=True)),
@@ -60,7 +60,7 @@ def _fill_gains(result: LQRResult, page: Page) -> None:
 
 
 def _draw_poles(result: LQRResult, axes: Axes) -> None:
-    if result.K is None or result.model.A is None:
+    if not result.is_continuous or result.model.A is None:
         before, circle = np.linalg.eigvals(result.model.F), np.exp(2j * np.pi * np.linspace(0, 1, 200))
         axes.plot(circle.real, circle.imag, color=GREY, linewidth=0.8)
         axes.set(xlabel="real part", ylabel="imaginary part", aspect="equal", title="Sampled poles")

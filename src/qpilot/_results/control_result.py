@@ -1,6 +1,6 @@
 """What the results for states, for outputs and online have in common."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from numpy.typing import ArrayLike
@@ -115,7 +115,8 @@ class ControlResult(Result):
         self, Q: ArrayLike, R: ArrayLike, N: ArrayLike | None, max_excess: float | None
     ) -> tuple[Identified, Cost, float]:
         limit = self.max_excess if max_excess is None else checks.excess_limit(max_excess)
-        return self.identified, Cost.checked(Q, R, N, self.model.p, self.model.m), limit
+        cost = Cost.named(Q, R, N, self.identified.output_names, self.identified.input_names)
+        return self.identified, replace(cost, discrete=self.cost.discrete), limit
 
 
 def designed(plant: Identified, cost: Cost, max_excess: float) -> tuple[Design, Assessment, dict[str, Any]]:

@@ -12,6 +12,7 @@ from qpilot import _checks as checks
 from qpilot._control_law.law import Gain, design
 from qpilot._errors import InputError
 from qpilot._identify.identified import Identified
+from qpilot._labels import labels_of, weight_in_order
 from qpilot._linear.cost import Cost
 from qpilot._result import trusted
 from qpilot._results.control_result import ControlResult, designed
@@ -37,6 +38,7 @@ class LQRResult(ControlResult):
 
     `K` is the continuous-time optimum, and `K_sampled` the best gain to hold for `dt`: run that one on a rig.
     With no continuous-time equivalent, `K` is None, and `P`, `W` and `poles` are the sampled ones.
+    For a plant that was given as a sampled one, all are those of `control.dlqr`.
     """
 
     kind, noun, measured = "lqr", "gain", "states"
@@ -56,7 +58,7 @@ class LQRResult(ControlResult):
         W, K = np.array([each.W for each in best.rounds]), np.array([each.K for each in best.rounds])
         errors = np.concatenate(verdict.gain_errors)[..., : K.shape[2]]
         return LQRResult(
-            K=K[-1] if best.is_continuous else None,
+            K=K[-1] if best.is_continuous or (cost.discrete and not any(plant.nominal.delay)) else None,
             P=best.rounds[-1].P,
             W=W[-1],
             poles=best.poles,
@@ -68,6 +70,11 @@ class LQRResult(ControlResult):
     @property
     def x_op(self) -> Floats:
         return self.y_op
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether `K`, `P`, `W` and `poles` are in continuous time."""
+        return self.K is not None and not self.cost.discrete
 
     @property
     def gain_columns(self) -> list[str]:
@@ -86,7 +93,7 @@ class LQRResult(ControlResult):
 
     def sampled_gain(self, dt: float) -> Floats:
         """The best gain to hold for another period."""
-        if math.isclose(dt := checks.positive("dt", dt), self.dt):
+        if math.isclose(dt := checks.seconds("dt", dt), self.dt):
             return self.K_sampled
         with refusals_in_words():
             return design(self.model.resampled(dt), self.cost).gain.K
@@ -105,15 +112,17 @@ class LQRResult(ControlResult):
     def evaluate(self, K: ArrayLike) -> Evaluation:
         """The cost and margins of a gain that you already have, when it is held for `dt`."""
         n, m = self.model.n, self.model.m
-        columns = n + sum(self.delay) if checks.numbers("K", K).size > m * n else n
-        gain = Gain(checks.matrix("K", K, (m, columns)), n)
+        size = len(labels) * m if (labels := labels_of(K)) else checks.numbers("K", K).size
+        names = self.gain_columns[: None if size > m * n else n]
+        K = weight_in_order("K", K, self.identified.input_names, names)
+        gain = Gain(checks.matrix("K", K, (m, len(names))), n)
         with refusals_in_words():
             return evaluate(gain, self.identified, self.cost, self._offered)
 
     def __str__(self) -> str:
         states, inputs = self.identified.output_names, self.identified.input_names
         parts = ["The law is u = u_op - K (x - x_op)."]
-        if self.K is not None:
+        if self.K is not None and self.is_continuous:
             parts.append(f"K, the continuous-time optimum:\n{columns(self.K, inputs, states)}")
         parts.append(
             f"K_sampled, the best gain to hold for {self.dt:.6g} s. Run this one on a rig:\n"
@@ -124,14 +133,14 @@ class LQRResult(ControlResult):
         poles = ", ".join(_pole(pole) for pole in self.poles if pole.imag >= 0)
         parts.append(
             f"x_op: {named(states, self.x_op)}\nu_op: {named(inputs, self.u_op)}\n"
-            f"{'Sampled poles' if self.K is None else 'Poles'}: {poles}"
+            f"{'Poles' if self.is_continuous else 'Sampled poles'}: {poles}"
         )
         return self._text(*parts)
 
     @property
     def _offered(self) -> Floats | None:
         """The continuous-time gain that the bound covers too."""
-        return self.K
+        return self.K if self.is_continuous else None
 
 
 def columns(matrix: Floats, row_names: Sequence[str], column_names: Sequence[str]) -> str:

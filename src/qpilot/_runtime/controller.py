@@ -11,6 +11,7 @@ from qpilot._control_law import law
 from qpilot._control_law.servo import Mode, Servo
 from qpilot._errors import InputError, import_extra
 from qpilot._jit import entry_point
+from qpilot._labels import in_order
 from qpilot._linear.margins import Margins
 from qpilot._runtime.step import Registers, step
 from qpilot._types import Floats
@@ -31,7 +32,10 @@ class Controller:
         self.servo, self.dt, self.y_op, self.u_op = servo, model.dt, model.y_op, model.u_op
         self.output_names, self.input_names = plant.output_names, plant.input_names
         self.y_slack, self.u_slack = _SLACK * plant.y_spread, _SLACK * plant.u_spread
-        limits = checks.limits("u_limits", u_limits, model.m)
+        sides: Any = u_limits
+        if isinstance(sides, tuple | list):
+            sides = [in_order("Each side of u_limits", side, self.input_names) for side in sides]
+        limits = checks.limits("u_limits", sides, model.m)
         self._load(Registers.of(model, feedback.M, feedback.K, limits))
         self.setpoint = setpoint
         self.reset()
@@ -47,6 +51,7 @@ class Controller:
 
     @setpoint.setter
     def setpoint(self, value: ArrayLike | None) -> None:
+        value = in_order("setpoint", value, self.output_names)
         wanted = self.y_op if value is None else checks.vector("setpoint", value, len(self.y_op))
         self.require_holdable(wanted)
         self._setpoint, self.tracks = wanted, value is not None
@@ -60,13 +65,15 @@ class Controller:
 
     def reset(self, u: ArrayLike | None = None) -> None:
         """Start afresh from the next measurement. Given the input that now acts, start from that too."""
-        first = self.u_op if u is None else checks.vector("u", u, len(self.u_op))
+        first = (
+            self.u_op if u is None else checks.vector("u", in_order("u", u, self.input_names), len(self.u_op))
+        )
         self._inputs["u"], self._inputs["added"] = np.clip(first, *self.u_limits), 0
         self._started, self._takes_over = False, u is not None
 
     def step(self, y: ArrayLike) -> Floats:
         """The input to hold until the next call. If `y` holds NaN or infinity, it is the last one again."""
-        measured = checks.numbers("y", y, finite=False).ravel()
+        measured = checks.numbers("y", in_order("y", y, self.output_names), finite=False).ravel()
         if len(measured) != len(self.y_op):
             names = ", ".join(self.output_names)
             raise InputError(f"y has {len(measured)} entries, but needs {len(self.y_op)}: {names}.")

@@ -54,10 +54,10 @@ class SimulatedPlant:
         if self.sampled:
             if dt is None:
                 raise InputError("The plant is sampled, but its period is not given. Give dt.")
-            if not math.isclose(checks.positive("dt", dt), self.dt or dt):
+            if not math.isclose(checks.seconds("dt", dt), self.dt or dt):
                 raise InputError(f"The plant is sampled every {self.dt:g} s, so dt cannot be {dt:g} s.")
             return StateSpace.of(self.A, self.B, dt)
-        dt = self._period(cost) if dt is None else checks.positive("dt", dt)
+        dt = self._period(cost) if dt is None else checks.seconds("dt", dt)
         with np.errstate(all="ignore"):
             model = StateSpace.from_continuous(self.A, self.B, dt)
         if not np.abs(model.steps).max() < DIVERGED:

@@ -1,13 +1,13 @@
 """Noisy logs: from the most likely plant to a posterior, and to what limits it."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from qpilot._data.dataset import Dataset
 from qpilot._findings import Finding, Refusal
-from qpilot._identify import excitation, forecast, gaussian
+from qpilot._identify import blas, excitation, forecast, gaussian
 from qpilot._identify.gaussian import Gaussian, covariance_root, curvature_factor
 from qpilot._identify.identified import SAMPLES, Estimate, few_rows_inflation
 from qpilot._identify.sparsity import sparse
@@ -42,7 +42,7 @@ def fit(data: Dataset, hint: Timing, origin: Floats | None, rng: np.random.Gener
         raise Refusal(Finding("too-many-unknowns", unknowns=n * width, limit=MAX_PARAMETERS))
     tangent_at = origin if origin is not None and np.abs(origin).max() < _NEAR_ORIGIN else np.zeros(width - 1)
     # BLAS threads only get in the way of ours, unless the matrices are large.
-    with threadpool_limits(1 if n * width < optimiser.MANY_PARAMETERS else None):
+    with blas.single_threaded() if n * width < optimiser.MANY_PARAMETERS else nullcontext():
         found = search(data, hint, tangent_at)
     best = found.optimum.parameters
 

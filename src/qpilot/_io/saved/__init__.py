@@ -16,9 +16,12 @@ import numpy as np
 
 from qpilot._errors import InputError
 from qpilot._io.atomic import atomic_write
+from qpilot._io.limits import check_archive, room_for
 from qpilot._io.saved import format1, schema
 
 FORMAT_VERSION = 2
+_ANY_RATIO_BYTES = 10**9  # a real table that is mostly zeros packs a thousandfold
+_MAX_HEADER_BYTES = 20_000_000  # parsed JSON takes tens of times its size
 
 # The first package that holds a value's class gives its family.
 _FAMILIES = {
@@ -37,13 +40,17 @@ def save(value: object, path: str | PathLike[str]) -> None:
     header = {"format": "qpilot", "version": FORMAT_VERSION, "family": family, "value": content}
     arrays["header"] = np.frombuffer(json.dumps(header, allow_nan=False).encode(), np.uint8)
     with atomic_write(path) as file:
-        np.savez_compressed(file, **arrays)
+        is_small = sum(array.nbytes for array in arrays.values()) < _ANY_RATIO_BYTES // 2
+        (np.savez_compressed if is_small else np.savez)(file, **arrays)  # so that `load` never refuses it
 
 
 def load(path: str | PathLike[str]) -> Any:
     """Open a result or an agent that `save` or `--out` wrote."""
     try:
+        check_archive(path, str(path), _ANY_RATIO_BYTES)
         with np.load(path, allow_pickle=False) as archive:
+            if archive.zip.getinfo("header.npy").file_size > max(_MAX_HEADER_BYTES, room_for(path, 0)):
+                raise ValueError("the header is too large")
             header = json.loads(archive["header"].tobytes())
             version, content = header["version"], header["value"]
             if version > FORMAT_VERSION:
@@ -58,6 +65,8 @@ def load(path: str | PathLike[str]) -> Any:
         raise
     except (FileNotFoundError, IsADirectoryError, PermissionError) as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except MemoryError:
+        raise InputError(f"{path} does not fit in memory, or is damaged.") from None
     except Exception as error:  # zipfile, zlib, NumPy and json each report damage in their own ways
         raise InputError(f"{path} is damaged, or is not a file that qpilot saved.") from error
 

@@ -24,7 +24,7 @@ GAIN_KEYS = f"{_RESULT_KEYS} K P W poles K_sampled_error history"
 RECORDS = (
     Record("finding", Finding, "code data", read=_finding),
     Record("refusal", Result, "cause causes"),
-    Record("weights", Cost, "Q R N"),
+    Record("weights", Cost, "Q R N discrete"),
     Record("timing", Timing, "delay lag smooth"),
     Record("model", StateSpace, "F G C L dt timing y_op u_op drift noise sensor_noise"),
     Record("excerpt", Excerpt, "t y u forecast"),

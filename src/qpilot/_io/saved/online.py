@@ -26,7 +26,7 @@ RECORDS = (
     Record(
         "online-agent",
         OnlineLQR,
-        "settings journal frozen arrays progress",
+        "settings journal frozen labels arrays progress",
         OnlineLQR.__getstate__,
         restorer(OnlineLQR),
     ),

@@ -85,7 +85,7 @@ def _agent(
         state = next((state for flag, state in states.items() if flags[flag]), usual)
         progress = {"state": state, "plan": None, "slices_done": 0}
     return restorer(OnlineLQR)(
-        settings=settings, journal=journal, frozen=frozen, arrays=arrays, progress=progress
+        settings=settings, journal=journal, frozen=frozen, labels={}, arrays=arrays, progress=progress
     )
 
 

@@ -19,10 +19,10 @@ from qpilot._tabular.navigation.world import World
 from tests.navigation import reference
 
 TITLE = "Navigation: moves to a shortest trip"
-PROBLEMS, PROBLEMS_ON_A_LARGE_MAP = 40, 6
+PROBLEMS, TOTAL_LENGTH = 40, 5000  # at most, on each map
 RADIUS = 4  # of the sensor
 BORDER = RADIUS + 1
-LIMIT = 500_000  # moves
+LIMIT = 200_000  # moves
 LOOKAHEADS = (16, 128)
 
 
@@ -89,9 +89,9 @@ def compare(path, scenario):
     grid = read_map(path)
     walls = np.pad(grid.terrain != FREE, BORDER, constant_values=True)
     problems = sorted((p for p in read_scenario(scenario, grid) if p.length), key=lambda p: p.length)
-    count, rows = PROBLEMS if grid.terrain.size < 2**18 else PROBLEMS_ON_A_LARGE_MAP, {}
+    count, rows = min(PROBLEMS, int(TOTAL_LENGTH / np.mean([p.length for p in problems]))), {}
     for k in range(count):
-        problem = problems[int((k + 0.5) * len(problems) / count)]
+        problem = problems[int((k + 0.7) * len(problems) / count)]
         start, goal = (tuple(np.add(end, BORDER).tolist()) for end in (problem.start, problem.goal))
         best = best_length(walls, start, goal)
         worlds = [(walls, best), *fallen_wall(walls, start, goal, best)]
@@ -133,7 +133,8 @@ With bumps alone:
 {section(results, 0, 0)}
 
 Then a wall falls across the path, and the count begins again. A problem is left out if no wall tried both
-lengthens its path and leaves one.
+lengthens its path and leaves one. A rival that was stopped before begins this count with less knowledge, which
+overstates our lead over it on the large maps.
 
 {section(results, 0, 1)}
 

@@ -81,6 +81,7 @@ def test_water_is_not_entered_from_land(write):
         ("type octile\nheight 99999\nwidth 99999\nmap\n...", "A map needs 1 to 67,108,864"),
         ("0,1\n0,0.5\n", "line 2: '0.5' is not a cell"),
         ("0,,1\n0,0,1\n", "line 1: '' is not a cell"),
+        pytest.param("0," * 2**20, "line 1: a row of separated cells may have", id="one endless row"),
         ("S.S\n..G\n", "more than one S"),
         ("...\n...\n", "marks no start"),
         ("###\n###\n", "0 free cells"),
@@ -144,6 +145,11 @@ def test_a_low_occupied_thresh_needs_no_free_thresh(ros, write, head):
     ros([[255, 235, 225, 0]])
     path = write(f"{head}image: map.png\nresolution: 1\norigin: [0, 0, 0]\noccupied_thresh: 0.1", "map.yml")
     assert read_map(path).terrain.tolist() == [[FREE, FREE, WALL, WALL]]
+
+
+def test_a_large_picture_is_read_whole(ros):
+    is_wall = np.random.default_rng(0).random((700, 900)) < 0.5
+    assert (read_map(ros(np.where(is_wall, 0, 254))).terrain == np.where(is_wall, WALL, FREE)).all()
 
 
 def test_points_are_metres_in_a_turned_frame(ros):

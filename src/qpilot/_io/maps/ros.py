@@ -17,6 +17,7 @@ from qpilot._io.maps.text import read_text
 from qpilot._tabular.navigation.grid import FREE, MAX_CELLS, UNKNOWN, WALL, GridMap, Terrain, check_size
 
 MAX_YAML_BYTES = 2**16
+_PIXELS_AT_ONCE = 2**18  # so that no copy of a large picture is made
 _DEFAULTS = {"mode": "trinary", "negate": "0"}
 _FREE_THRESH, _OCCUPIED_THRESH = 0.196, 0.65  # as map_saver writes them
 _NEGATE = {"0": False, "false": False, "no": False, "1": True, "true": True, "yes": True}
@@ -34,8 +35,7 @@ def read_ros_map(path: Path) -> GridMap:
         picture = find_picture(settings["image"], path.parent)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
-    brightness, opaque = _read_picture(picture)
-    return GridMap(path.name, np.where(opaque, kinds[brightness], np.uint8(UNKNOWN)), resolution, origin)
+    return GridMap(path.name, _read_picture(picture, kinds), resolution, origin)
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -104,18 +104,23 @@ def find_picture(name: Any, folder: Path) -> Path:
     raise InputError(f"its image {name[:200]!r} was not found, there or in {folder.resolve()}.")
 
 
-def _read_picture(path: Path) -> tuple[Any, Any]:
-    """Each pixel's red + green + blue, from 0 to 765, and whether it is opaque."""
+def _read_picture(path: Path, kinds: Terrain) -> Terrain:
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
             check_size(*image.size, str(path))
-            if image.mode.startswith("I"):  # 16 bits, which Pillow's conversions would clip
-                return np.rint(np.asarray(image).clip(0, 65535) / 257 * 3).astype(np.uint16), True
-            red, green, blue, alpha = map(np.asarray, image.convert("RGBA").split())
-    except InputError:
+            (width, height), rows = image.size, max(1, _PIXELS_AT_ONCE // image.width)
+            strips = (image.crop((0, top, width, min(top + rows, height))) for top in range(0, height, rows))
+            return np.vstack([_terrain(strip, kinds) for strip in strips])
+    except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
         raise InputError(f"{path} has more than the limit of {MAX_CELLS:,} cells.") from error
     except Exception as error:  # each of Pillow's decoders reports damage in its own way
         raise InputError(f"{path} cannot be read as a picture: {error}") from error
-    return red.astype(np.uint16) + green + blue, alpha == 255
+
+
+def _terrain(image: Image.Image, kinds: Terrain) -> Terrain:
+    if image.mode.startswith("I"):  # 16 bits, which Pillow's conversions would clip
+        return np.asarray(kinds[np.rint(np.asarray(image).clip(0, 65535) / 257 * 3).astype(np.uint16)])
+    red, green, blue, alpha = map(np.asarray, image.convert("RGBA").split())
+    return np.where(alpha == 255, kinds[red.astype(np.uint16) + green + blue], np.uint8(UNKNOWN))

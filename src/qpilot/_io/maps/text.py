@@ -22,6 +22,7 @@ _MOVINGAI = {FREE: ".GS", WALL: "@OT", WATER: "W"}
 _PLAIN = {FREE: ". 0SG", WALL: "#1@XT", UNKNOWN: "?"}
 _NUMBERS = {0: "0", 1: "1", 100: "1", -1: "?"}  # the last two as a ROS occupancy grid has them
 _NOT_A_CELL = 255
+_LONGEST_SEPARATED_ROW = 2**20  # characters, each of which can cost a string
 
 
 def read_text(path: Path, max_bytes: int) -> str:
@@ -84,6 +85,10 @@ def _plain(rows: dict[int, str], path: Path) -> GridMap:
 
 def _cells(line: str, where: str) -> str:
     """One character for each cell, from a line that may set them apart by commas, semicolons or blanks."""
+    if not any(separator in line for separator in ' ,;\t"'):
+        return line
+    if len(line) > _LONGEST_SEPARATED_ROW:
+        raise InputError(f"{where}: a row of separated cells may have {_LONGEST_SEPARATED_ROW:,} characters.")
     words = re.split(r" *[,;\t] *| +", line.replace('"', "").strip(" ").rstrip(",;\t "))
     if len(words) == 1:
         return words[0]
@@ -105,8 +110,9 @@ def _terrain(rows: dict[int, str], width: int, alphabet: dict[int, str], path: P
         kinds[list((letters + letters.lower()).encode())] = kind
     allowed = "".join(map(chr, np.flatnonzero(kinds != _NOT_A_CELL)))
     for number, row in rows.items():
-        if strange := row.lstrip(allowed):
-            raise InputError(f"{path}, line {number}: {strange[0]!r} is not a cell. {_legend(alphabet)}")
+        if row.encode().translate(None, allowed.encode()):
+            strange = row.lstrip(allowed)[0]
+            raise InputError(f"{path}, line {number}: {strange!r} is not a cell. {_legend(alphabet)}")
         if len(row) != width:
             raise InputError(f"{path}, line {number}: this row has {len(row):,} cells, and needs {width:,}.")
     return kinds[np.frombuffer("".join(rows.values()).encode(), np.uint8)].reshape(-1, width)

@@ -30,7 +30,7 @@ MAX_TILES = 2**24  # so that a cell's number fits in 32 bits
 STATUS = np.dtype(
     [
         ("directions", "i8"),
-        ("first_move", "i8"),  # that a sweep tries, which decides between equal ways
+        ("first_move", "i8"),  # the straight one that a sweep tries first, which decides between equal ways
         ("sweeps", "i8"),  # so far
         ("depth", "i8"),  # of the plan
         ("break_depth", "i8"),  # the plan holds below this depth, and not at it. 0 if all of it holds

@@ -70,7 +70,7 @@ def sweep(memory: Memory, kind: int, origin: int, goal_x: int, goal_y: int, long
             raise Full
         notes[cell].stamp += 1
         memory.settled[count], count = cell, count + 1
-        (x, y), depth = place(chart, cell), depth_of(memory, cell)
+        (x, y), depth = place(chart, cell), depth_of(memory, cell) if holds else NOWHERE
         is_on_plan, is_far = 0 <= depth < holds, max(abs(x - origin_x), abs(y - origin_y)) >= HORIZON
         if is_on_plan or (cell == goal and kind != OUTWARD) or (is_far and not is_sure):
             _adopt(memory, cell, depth if is_on_plan else 0)
@@ -79,8 +79,8 @@ def sweep(memory: Memory, kind: int, origin: int, goal_x: int, goal_y: int, long
             return key, count
 
         moves = possible_moves(chart, cell, is_sure)
-        for turn in range(0, 8, 8 // status.directions):
-            move = status.first_move + turn & 7
+        for turn in range(status.directions):  # diagonals last, so that of equal ways they are taken first
+            move = (status.first_move + 2 * turn + turn // 4) % 8
             to_x, to_y = x + DX[move], y + DY[move]
             if moves >> move & 1 and left <= to_x <= right and top <= to_y <= bottom:
                 other, distance = neighbour(chart, cell, move), notes[cell].distance + _length(move)

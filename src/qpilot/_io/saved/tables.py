@@ -1,10 +1,9 @@
 """Q-tables and their learners, as records."""
 
-from collections.abc import Callable
 from typing import Any
 
 from qpilot._io.saved.format1 import Readers
-from qpilot._io.saved.schema import Record
+from qpilot._io.saved.schema import Record, restorer
 from qpilot._tabular.agent import QAgent
 from qpilot._tabular.coding import Bins, Integers, Product, Text
 from qpilot._tabular.exact import Solution
@@ -17,24 +16,13 @@ from qpilot._tabular.settings import Settings
 from qpilot._tabular.task import Task
 
 
-def _restored(kind: Any) -> Callable[..., Any]:
-    """A reader for a type that is rebuilt from its state."""
-
-    def read(**state: Any) -> Any:
-        value = kind.__new__(kind)
-        value.__setstate__(state)
-        return value
-
-    return read
-
-
 def _by_state(name: str, kind: Any, keys: str) -> Record:
-    return Record(name, kind, keys, kind.__getstate__, _restored(kind))
+    return Record(name, kind, keys, kind.__getstate__, restorer(kind))
 
 
 def _learner_1(**state: Any) -> Learner:
     """In format 1 replay forgot nothing, so a pair's remembered visits are all its visits."""
-    learner: Learner = _restored(Learner)(**state)
+    learner: Learner = restorer(Learner)(**state)
     if learner.aids and learner.settings.replay:
         learner.aids.pairs["count"], learner.aids.pairs["checked"] = learner.table.visits, learner.steps
     return learner
@@ -69,15 +57,15 @@ FORMAT_1: Readers = {
     "VariableDiscount": VariableDiscount,
     "Schedule": Schedule,
     "ErrorDriven": ErrorDriven,
-    "FunctionSchedule": _restored(FunctionSchedule),
+    "FunctionSchedule": restorer(FunctionSchedule),
     "Settings": Settings,
     "Task": Task,
     "Integers": Integers,
     "Bins": Bins,
     "Product": Product,
     "Learner": _learner_1,
-    "QAgent": _restored(QAgent),
-    "Bookmark": _restored(Bookmark),
+    "QAgent": restorer(QAgent),
+    "Bookmark": restorer(Bookmark),
     "TrainResult": TrainResult,
     "Solution": Solution,
 }

@@ -1,5 +1,6 @@
 """Predict rows that the fit has not seen, from the inputs and an occasional look at the measurements."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,9 @@ from qpilot._data.effective_input import effective
 from qpilot._identify.identified import Excerpt
 from qpilot._linear.state_space import StateSpace
 from qpilot._types import Floats, Ints
+
+# What gives the state at each row from the rows before it; None where the state is measured.
+Observer = Callable[[StateSpace, Dataset], Floats] | None
 
 _LONGEST_HORIZON = 100  # rows
 _TAIL_PARTS, _LONGEST_TAIL = 5, 600  # the last fifth is held out, or as many rows as a plot can show
@@ -28,7 +32,7 @@ def horizon(model: StateSpace) -> int:
     return int(np.clip(np.log(2) / np.log(radius), 1, _LONGEST_HORIZON)) if radius > 1 else _LONGEST_HORIZON
 
 
-def predict(model: StateSpace, data: Dataset) -> Floats:
+def predict(model: StateSpace, data: Dataset, observer: Observer) -> Floats:
     """Each row, simulated from the last restart. A restart takes in the measurements, once every horizon."""
     data = effective(replace(data, y=data.y - model.y_op, u=data.u - model.u_op), model.timing)
     steps, since = model.steps.T, data.age() % horizon(model)
@@ -39,12 +43,7 @@ def predict(model: StateSpace, data: Dataset) -> Floats:
 
     has_next = np.append(~data.first[1:], False)
     rows = np.flatnonzero((since == 0) & has_next)
-    if model.L is None:
-        x = advanced(data.y[rows], rows)
-    else:
-        from qpilot._identify.outputs.refine import predicted_states  # it loads the compiler
-
-        x = predicted_states(model, data)[rows + 1]
+    x = observer(model, data)[rows + 1] if observer else advanced(data.y[rows], rows)
     predicted = np.full(data.y.shape, np.nan)
     while len(rows := rows + 1):
         predicted[rows] = x @ model.C.T + model.y_op
@@ -62,14 +61,14 @@ def share_predicted(measured: Floats, predicted: Floats) -> Floats:
     return share
 
 
-def validate(model: StateSpace, data: Dataset) -> dict[str, float]:
+def validate(model: StateSpace, data: Dataset, observer: Observer) -> dict[str, float]:
     """The share of each measurement's variation in another run that the model predicts."""
     if abs(data.dt / model.dt - 1) > SAME_PERIOD:
         model = model.resampled(data.dt)
-    return dict(zip(data.y_names, share_predicted(data.y, predict(model, data)).tolist(), strict=True))
+    return data.by_name(share_predicted(data.y, predict(model, data, observer)))
 
 
-def excerpt(data: Dataset, without_tail: StateSpace | None) -> Excerpt:
+def excerpt(data: Dataset, without_tail: StateSpace | None, observer: Observer) -> Excerpt:
     """The log, thinned but for its tail, and the tail's forecast."""
     start = tail_start(data)
     rows = np.append(np.arange(0, start, start // _PLOTTED_ROWS + 1), np.arange(start, len(data)))
@@ -77,5 +76,5 @@ def excerpt(data: Dataset, without_tail: StateSpace | None) -> Excerpt:
     if without_tail is None or start == len(data):
         return shown
     forecast, tail = np.full(shown.y.shape, np.nan), slice(start - len(data), None)
-    forecast[tail] = predict(without_tail, data.take(slice(max(start - _RUN_IN, 0), None)))[tail]
+    forecast[tail] = predict(without_tail, data.take(slice(max(start - _RUN_IN, 0), None)), observer)[tail]
     return replace(shown, forecast=forecast)

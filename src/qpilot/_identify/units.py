@@ -11,7 +11,7 @@ from qpilot._identify.identified import Estimate, Identified
 from qpilot._linear.state_space import StateSpace
 
 
-def identified(estimate: Estimate, data: Dataset) -> Identified:
+def identified(estimate: Estimate, data: Dataset, observer: forecast.Observer = None) -> Identified:
     rescaled: dict[str, Any] = {
         "nominal": _rescaled(estimate.nominal, data),
         "samples": _rescaled(estimate.samples, data),
@@ -24,7 +24,7 @@ def identified(estimate: Estimate, data: Dataset) -> Identified:
         input_names=data.u_names,
         spread=data.spread,
         u_range=(data.u.min(axis=0), data.u.max(axis=0)),
-        excerpt=forecast.excerpt(data, rescaled["without_tail"]),
+        excerpt=forecast.excerpt(data, rescaled["without_tail"], observer),
     )
 
 

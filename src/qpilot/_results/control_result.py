@@ -84,7 +84,11 @@ class ControlResult(Result):
         symbol = "x" if self.model.L is None else "y"
         with refusals_in_words():
             data = prepare(t, y, u, self.identified.output_names, self.identified.input_names, symbol)
-        return forecast.validate(self.model, data)
+        if self.model.L is None:
+            return forecast.validate(self.model, data, None)
+        from qpilot._identify.outputs.refine import predicted_states  # it loads the compiler
+
+        return forecast.validate(self.model, data, predicted_states)
 
     def servo(self) -> Servo:
         """The whole law that `controller` runs."""

@@ -12,7 +12,7 @@ from qpilot._identify.identified import SAMPLES, Estimate, Identified
 from qpilot._identify.outputs import diagnostics
 from qpilot._identify.outputs.order_search import SEARCHED_ROWS, Structure, search
 from qpilot._identify.outputs.predictor import Predictor, segments_of
-from qpilot._identify.outputs.refine import Fit
+from qpilot._identify.outputs.refine import Fit, predicted_states
 from qpilot._linear.state_space import StateSpace
 from qpilot._linear.timing import Timing
 from qpilot._types import Floats
@@ -60,7 +60,7 @@ def identify(data: Dataset, rng: np.random.Generator) -> Identified:
         usual_state=_usual_state(found.fit),
         without_tail=model(head, head.rest()) if (head := _without_tail(unit, found)) else None,
     )
-    return units.identified(estimate, data)
+    return units.identified(estimate, data, predicted_states)
 
 
 def _most_likely(data: Dataset) -> tuple[Dataset, Structure, Fit]:

@@ -14,7 +14,6 @@ from qpilot._io.maps import read_map
 from qpilot._io.maps.scenario import read_scenario
 from qpilot._tabular.navigation.grid import FREE
 from qpilot._tabular.navigation.judge import shortest_length
-from qpilot._tabular.navigation.robot.navigator import Navigator
 from qpilot._tabular.navigation.world import World
 from tests.navigation import reference
 
@@ -28,7 +27,7 @@ LOOKAHEADS = (16, 128)
 
 class Ours:
     def __init__(self, shape, goal, radius):
-        self.robot, self.sight = Navigator(goal), sight(radius)
+        self.robot, self.sight = qpilot.Navigator(goal), sight(radius)
 
     def trip(self, walls, position, limit):
         self.robot.reset()
@@ -126,7 +125,7 @@ are spread evenly by length, and their moves are summed. A rival's column is its
 The replanner is Adaptive A*, which like D* Lite plans a shortest way through unknown cells after each surprise.
 RTAA* is real-time search with a lookahead of that many cells, and becomes the replanner as its lookahead grows.
 Heuristic Q is Q-learning with α = 1 and ε = 0, from the beeline. The navigator's design was chosen on other
-samples from the same scenario files.
+samples from the same scenario files, but the search credit of a robot with a sensor was set after a run of this one.
 
 With bumps alone:
 

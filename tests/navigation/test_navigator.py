@@ -8,7 +8,6 @@ import pytest
 
 import qpilot
 from qpilot._tabular.navigation.robot import pilot
-from qpilot._tabular.navigation.robot.navigator import Navigator
 from tests.navigation import reference
 from tests.navigation.test_learning import joined
 
@@ -61,7 +60,7 @@ def test_a_trip_that_meets_nothing_new_is_a_shortest_one(monkeypatch, directions
     monkeypatch.setattr(pilot, "MOST_CREDIT", credit)
     for seed in range(8):
         walls, start, goal = joined(seed, shape=(16, 20))
-        robot, rng = Navigator(goal, directions), np.random.default_rng(seed)
+        robot, rng = qpilot.Navigator(goal, directions), np.random.default_rng(seed)
         assert settle(robot, walls, start, reach) == best(walls, start, goal, directions)
         for _ in range(4):
             fallen, path = walls.copy(), drive(robot, walls, start, reach)
@@ -77,7 +76,7 @@ def test_a_trip_that_meets_nothing_new_is_a_shortest_one(monkeypatch, directions
 
 def test_the_way_back_needs_no_ride_and_no_new_learning():
     walls, start, goal = joined(1)
-    robot = Navigator(goal)
+    robot = qpilot.Navigator(goal)
     length = settle(robot, walls, start)
     robot.goal = start
     assert reference.walked_length(walls, drive(robot, walls, goal)) == pytest.approx(length)
@@ -85,7 +84,7 @@ def test_the_way_back_needs_no_ride_and_no_new_learning():
 
 def test_a_door_that_is_seen_open_is_taken_at_once():
     walls, start, goal, near, _ = two_doors()
-    robot, shut = Navigator(goal), walls.copy()
+    robot, shut = qpilot.Navigator(goal), walls.copy()
     shut[near] = True
     assert settle(robot, shut, start) == best(shut, start, goal)
     robot.reset()
@@ -97,7 +96,7 @@ def test_a_door_that_is_seen_open_is_taken_at_once():
 @pytest.mark.parametrize("reach", [0, 2])
 def test_when_one_door_shuts_it_tries_the_one_that_was_shut(reach):
     walls, start, goal, near, far = two_doors()
-    robot = Navigator(goal)
+    robot = qpilot.Navigator(goal)
     for door in (near, far, near, far):
         world = walls.copy()
         world[door] = True
@@ -108,7 +107,7 @@ def test_when_one_door_shuts_it_tries_the_one_that_was_shut(reach):
 @pytest.mark.parametrize("obstacle", ["doors", "goal", "cage"])
 def test_a_robot_that_is_cut_off_says_so_and_keeps_trying(reach, obstacle):
     walls, start, goal, _, _ = two_doors()
-    robot, shut = Navigator(goal), walls.copy()
+    robot, shut = qpilot.Navigator(goal), walls.copy()
     shut[{"doors": np.s_[:, 4], "goal": goal[::-1], "cage": np.s_[1:4, :2]}[obstacle]] = True
     shut[start[::-1]] = False
     position = drive(robot, shut, start, reach, limit=250)[-1]
@@ -122,7 +121,7 @@ def test_a_robot_that_is_cut_off_says_so_and_keeps_trying(reach, obstacle):
 @pytest.mark.parametrize("directions", [4, 8])
 def test_a_bump_outweighs_a_sensor_that_sees_through_glass(directions):
     walls, position, goal, _, _ = two_doors()
-    robot = Navigator(goal, directions)
+    robot = qpilot.Navigator(goal, directions)
     for _ in range(200):
         if move := robot.step(position, *seen(np.zeros_like(walls), position, 2)):
             position = reference.move(walls, position, move)
@@ -132,7 +131,7 @@ def test_a_bump_outweighs_a_sensor_that_sees_through_glass(directions):
 def test_it_arrives_among_moving_obstacles_on_slipping_wheels():
     for seed in range(10):
         walls, position, goal = joined(seed)
-        robot, rng = Navigator(goal), np.random.default_rng(seed)
+        robot, rng = qpilot.Navigator(goal), np.random.default_rng(seed)
         for _ in range(3000):
             crowd = walls | (rng.random(walls.shape) < 0.05)
             crowd[position[::-1]] = False
@@ -148,7 +147,7 @@ def test_it_arrives_among_moving_obstacles_on_slipping_wheels():
 @pytest.mark.parametrize("offset", [(-7, -5), (10**11, -(10**11))])
 def test_the_world_may_lie_anywhere(offset):
     walls, position, goal = joined(2)
-    here, there = Navigator(goal), Navigator(np.add(goal, offset))
+    here, there = qpilot.Navigator(goal), qpilot.Navigator(np.add(goal, offset))
     while move := here.step(position):
         assert there.step(np.add(position, offset)) == move
         position = reference.move(walls, position, move)
@@ -156,7 +155,7 @@ def test_the_world_may_lie_anywhere(offset):
 
 
 def test_a_far_goal_costs_no_more_than_the_way_so_far():
-    robot, (x, y) = Navigator((10**12, 0)), (0, 0)
+    robot, (x, y) = qpilot.Navigator((10**12, 0)), (0, 0)
     for _ in range(20_000):
         dx, dy = robot.step((x, y))
         x, y = x + dx, y + dy
@@ -167,7 +166,7 @@ def test_a_far_goal_costs_no_more_than_the_way_so_far():
 def test_a_loaded_robot_goes_on_just_as_the_saved_one(tmp_path, monkeypatch, reach):
     monkeypatch.setattr(pilot, "MOST_CREDIT", 100)
     walls, start, goal = joined(5, shape=(70, 70))
-    robot, position = Navigator(goal), start
+    robot, position = qpilot.Navigator(goal), start
     for count in range(600):
         if count % 37 == 0:
             robot.save(tmp_path / "robot")
@@ -181,8 +180,8 @@ def test_a_loaded_robot_goes_on_just_as_the_saved_one(tmp_path, monkeypatch, rea
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda robot: Navigator((1.5, 2)), "goal must be two whole numbers"),
-        (lambda robot: Navigator((1, 2), 6), "4 or 8"),
+        (lambda robot: qpilot.Navigator((1.5, 2)), "goal must be two whole numbers"),
+        (lambda robot: qpilot.Navigator((1, 2), 6), "4 or 8"),
         (lambda robot: robot.step((1, 2, 3)), "position must be"),
         (lambda robot: robot.step((math.nan, 2)), "position must be"),
         (lambda robot: robot.step((10**5000, 2)), "position must be"),
@@ -193,7 +192,7 @@ def test_a_loaded_robot_goes_on_just_as_the_saved_one(tmp_path, monkeypatch, rea
     ],
 )
 def test_bad_input_is_named_and_changes_nothing(call, message):
-    robot = Navigator((3, 0))
+    robot = qpilot.Navigator((3, 0))
     assert robot.step([0.0, 0.0], blocked=np.zeros((0, 2))) == (1, 0)
     with pytest.raises(qpilot.InputError, match=message):
         call(robot)

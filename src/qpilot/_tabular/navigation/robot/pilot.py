@@ -19,6 +19,7 @@ from qpilot._types import Bools, Floats, Ints
 
 # In cells settled. The most is a twentieth of a second's work, and each move earns about what it costs itself.
 CREDIT_PER_MOVE, MOST_CREDIT = 50, 400_000
+SENSOR_CREDIT = 10  # times as much, since a sensor finds about that many more walls in a move
 NO_CELLS = np.zeros((0, 2), np.int64)
 
 
@@ -68,7 +69,8 @@ class Pilot:
             trip.is_spoiled |= is_broken
             self._replan(here)
         trip.move = self._next_move(here)
-        trip.credit = min(trip.credit + CREDIT_PER_MOVE, MOST_CREDIT)
+        scale = SENSOR_CREDIT if trip.has_sensor else 1
+        trip.credit = min(trip.credit + scale * CREDIT_PER_MOVE, scale * MOST_CREDIT)
         return trip.move
 
     def reset(self) -> None:

@@ -119,7 +119,8 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
     "actor-not-converged": lambda method, bound: (
         f"The {method} laws have not converged: on the plant that the data imply, their gain "
         + (f"may cost {percent(bound)} more than the optimum." if bound < _NO_BOUND else "may not be stable.")
-        + " The least-squares method does not share this fault."
+        + (" The least-squares method does not share this fault." if method == "gradient" else "")
+        + (" Run for longer, or use the least-squares method." if method == "actor-critic" else "")
     ),
     "diverged": "The state diverged after {seconds:.6g} s.",
     "interrupted": "Interrupted after {seconds:.6g} s.",

@@ -207,7 +207,7 @@ def test_a_drifting_plant_is_followed():
     assert rig.excess() < 0.01 * rig.excess(sampled_optimum(*start.sampled())[0])
 
 
-@pytest.mark.parametrize("method", ["least-squares", "gradient"])
+@pytest.mark.parametrize("method", ["least-squares", "actor-critic", "gradient"])
 def test_it_falls_back_before_the_state_leaves_its_limits(method):
     fallback = sampled_optimum(*PENDULUM.sampled(0.02))[0]
     rig = Rig(
@@ -265,7 +265,7 @@ def test_nothing_compiles_in_the_loop():
         ({"u_limits": 5}, "pair"),
         ({"K0": np.ones((2, 2))}, "K0 must have shape"),
         ({"setpoint": [2, 0], "x_limits": (-1, 1)}, "inside x_limits"),
-        ({"method": "newton"}, "least-squares, gradient"),
+        ({"method": "newton"}, "least-squares, actor-critic, gradient"),
         ({"method": "gradient", "interval": 0.15}, "whole number of periods"),
         ({"rng": -1}, "seed"),
     ],

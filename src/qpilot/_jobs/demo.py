@@ -21,7 +21,8 @@ def run(options: Options) -> Done:
     from qpilot._results.states import columns
     from qpilot._tabular.schedules import VariableDiscount
 
-    engine = {method: _engine(method, options.seed) for method in ("least-squares", "gradient")}
+    methods = ("least-squares", "gradient", "actor-critic")
+    engine = {method: _engine(method, options.seed) for method in methods}
     robot = navigate("office", rng=options.seed, progress=False)
     discounts: dict[str, Any] = {
         "constant, γ": 0.99,

@@ -13,7 +13,9 @@ from qpilot._result import Result
 @dataclass(frozen=True, kw_only=True)
 class Options(WeightOptions):
     plant: str = argument("engine, a JSON or .mat file with A and B, or a Gymnasium id", "PLANT")
-    method: Literal["least-squares", "gradient"] = option("gradient is the paper's laws", "least-squares")
+    method: Literal["least-squares", "actor-critic", "gradient"] = option(
+        "gradient is the paper's laws, and actor-critic their repair", "least-squares"
+    )
     discrete: bool | None = option(
         "sum the cost over the samples, as dlqr does; by default for a sampled plant"
     )
@@ -39,9 +41,15 @@ class Options(WeightOptions):
     disturbance: Numbers | None = option("standard deviation of white noise on each input", metavar="V,...")
     max_excess: float = option("refuse a gain whose excess cost may be above this", 1.0, metavar="V")
     reading: Literal["probed", "greedy"] = option("gradient: the input at the end of an interval", "probed")
-    critic_rate: float = option("gradient: the critic's gain", 50.0, metavar="A")
-    actor_rate: float = option("gradient: the actor's gain", 0.1, metavar="A")
-    interval: float | None = option("gradient: the interval T; by default about 0.05", metavar="S")
+    critic_rate: float | None = option(
+        "the critic's gain; by default 50 for gradient, and 5/T for actor-critic", metavar="A"
+    )
+    actor_rate: float | None = option(
+        "the actor's gain; by default 0.1 for gradient, and 0.5/T for actor-critic", metavar="A"
+    )
+    interval: float | None = option(
+        "the interval T; by default about 0.05 for gradient, and dt for actor-critic", metavar="S"
+    )
 
 
 def check(options: Options) -> None:

@@ -14,17 +14,30 @@ from qpilot._errors import InputError
 from qpilot._jit import entry_point
 from qpilot._labels import in_order, labels_of
 from qpilot._online import loop, probe, settings
-from qpilot._online.conclusion import conclude
+from qpilot._online.actor_critic import ActorCritic
+from qpilot._online.conclusion import Learner, conclude
 from qpilot._online.gradient import Gradient
 from qpilot._online.guard import FALLEN_BACK
 from qpilot._online.journal import Event, Journal, Weights
 from qpilot._online.least_squares import LeastSquares
 from qpilot._online.result import FailedRun, OnlineResult, accepted
-from qpilot._online.settings import GradientSettings, Method, OnlineSettings, ProbeKind, Reading
+from qpilot._online.settings import (
+    ActorCriticSettings,
+    GradientSettings,
+    Method,
+    OnlineSettings,
+    ProbeKind,
+    Reading,
+)
 from qpilot._types import Floats
 
 _EVENTS = {loop.WENT_BLIND: "missing", loop.FELL_BACK: "fallback", loop.RESUMED: "resumed"}
 _SEEDS = 2**62
+_LEARNERS: dict[Method, type[Learner]] = {
+    "least-squares": LeastSquares,
+    "actor-critic": ActorCritic,
+    "gradient": Gradient,
+}
 
 
 class OnlineLQR:
@@ -40,13 +53,15 @@ class OnlineLQR:
         u0: a first guess at that input. By default zero, or mid-range if zero is not inside `u_limits`.
         x_limits: (low, high). Before the state leaves them, the probe stops and `fallback` takes over.
         fallback: a gain that you trust. By default `K0`, or else the gain in use.
-        method: "least-squares", or "gradient" for the paper's laws.
+        method: "least-squares"; "gradient" for the paper's laws; or "actor-critic" for those laws, repaired.
         rng: the probe's seed.
         N: the cross weight.
         discrete: sum the cost over the samples, as `control.dlqr` does, in place of the integral.
         probe_kind: "steps", "white" or "sines".
         probe_duration: the seconds after which the probe ends. By default it never does.
-        reading, critic_rate, actor_rate, interval: for "gradient", its reading, α_c, α_a and T in seconds.
+        reading: for "gradient", which reading of the paper.
+        critic_rate, actor_rate, interval: α_c, α_a and T in seconds. For "gradient" they default to 50, 0.1 and
+            about 0.05; for "actor-critic", to 5 / T, 0.5 / T and `dt`.
     """
 
     _frozen: bool
@@ -72,8 +87,8 @@ class OnlineLQR:
         probe_kind: ProbeKind = "steps",
         probe_duration: float | None = None,
         reading: Reading = "probed",
-        critic_rate: float = 50.0,
-        actor_rate: float = 0.1,
+        critic_rate: float | None = None,
+        actor_rate: float | None = None,
         interval: float | None = None,
     ) -> None:
         cost, dt = settings.weights(Q, R, N), checks.seconds("dt", dt)
@@ -83,6 +98,8 @@ class OnlineLQR:
         fallback = K0 if fallback is None else fallback
         if checks.one_of("method", method, get_args(Method)) == "gradient":
             gradient = GradientSettings.checked(reading, critic_rate, actor_rate, interval, dt)
+        elif method == "actor-critic":
+            gradient = ActorCriticSettings.checked("greedy", critic_rate, actor_rate, interval, dt)
         if probe_duration is not None:
             duration = checks.seconds("probe_duration", probe_duration)
         self.settings = OnlineSettings(
@@ -186,7 +203,7 @@ class OnlineLQR:
         arrays, logged = self._arrays(), self._loop.status["logged"][0]
         arrays |= {name: arrays[name][:logged] for name in ("loop.log", "loop.stamps")}
         state = {"settings": self.settings, "journal": self._journal, "frozen": self._frozen}
-        progress = None if isinstance(self._learner, Gradient) else self._learner.progress()
+        progress = self._learner.progress() if isinstance(self._learner, LeastSquares) else None
         return state | {"labels": self._labels, "arrays": arrays, "progress": progress}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -209,8 +226,7 @@ class OnlineLQR:
             False,
             {},
         )
-        learner = Gradient if self.settings.gradient else LeastSquares
-        self._learner: Gradient | LeastSquares = learner(self.settings, self._loop, journal)
+        self._learner = _LEARNERS[self.settings.method](self.settings, self._loop, journal)
         (self._x, self._u), self._n = self._loop.signals, len(self.settings.setpoint)
         self._update, self._command = self._learner.update, entry_point(loop.command, self._loop)
         probe.fill(self._loop.probe, 0, self.settings)

@@ -12,6 +12,7 @@ from qpilot._identify.identified import SAMPLES, Identified
 from qpilot._identify.recursive import estimator
 from qpilot._identify.states.estimator import identify
 from qpilot._linear.timing import Timing
+from qpilot._online.actor_critic import ActorCritic
 from qpilot._online.gradient import Gradient
 from qpilot._online.least_squares import LeastSquares
 from qpilot._online.planner import EXACT
@@ -22,21 +23,23 @@ from qpilot._types import Floats, Ints
 from qpilot._verdict.assessment import evaluate
 from qpilot._wording import explained
 
+Learner = LeastSquares | ActorCritic | Gradient
+
 _FIRM = 1e-3  # a bound that a fit to a nonlinear plant's whole log would not better
 _MORE_ROWS = 1.5  # with this many times the log's rows, the recursive fit may know more
 _USUAL_ROWS, _DIVERGED = 1000, 1e6  # rows this many times the size of the first would drown all others
 
 
-def conclude(learner: Gradient | LeastSquares, max_excess: float) -> OnlineResult | FailedRun:
+def conclude(learner: Learner, max_excess: float) -> OnlineResult | FailedRun:
     """The result, which has a `cause` if it is doubtful."""
     settings, loop, (stamps, log) = learner.settings, learner.loop, learner.loop.recent()
     run = _run(learner, stamps, log)
     try:
-        if isinstance(learner, Gradient):
+        if isinstance(learner, LeastSquares):
+            result = _best_result(learner, stamps, log, max_excess)
+        else:
             reference = LQRResult.of(_from_log(settings, stamps, log), settings.cost, max_excess)
             result = _actors_result(reference, run)
-        else:
-            result = _best_result(learner, stamps, log, max_excess)
     except Refusal as refusal:
         failed = FailedRun(run=run, **explained(*refusal.causes))
         return failed.doubting(Finding("actor-unproven", method=run.method)) if settings.gradient else failed
@@ -48,15 +51,15 @@ def conclude(learner: Gradient | LeastSquares, max_excess: float) -> OnlineResul
     return OnlineResult(**vars(replace(result, identified=plant, history=run.history)), run=run)
 
 
-def _run(learner: Gradient | LeastSquares, stamps: Ints, log: Floats) -> Run:
+def _run(learner: Learner, stamps: Ints, log: Floats) -> Run:
     settings, journal, stride = learner.settings, learner.journal, 1 + len(log) // PLOTTED_ROWS
-    duration, method, weights = learner.loop.ticks * settings.dt, "least-squares", journal.weights
-    if isinstance(learner, Gradient):
-        method, weights = "gradient", [*weights, learner.weights(duration)]
+    duration, weights = learner.loop.ticks * settings.dt, journal.weights
+    if not isinstance(learner, LeastSquares):
+        weights = [*weights, learner.weights(duration)]
     at, W, K, bounds = map(np.array, zip(*weights, strict=True))
     t, (x, u) = stamps[::stride, 0].astype(float) * settings.dt, np.hsplit(log[::stride], [K.shape[2]])
     events, counts = tuple(journal.events), dict(journal.counts)
-    return Run(method, duration, t, x, u, History(at, W, K), bounds, events, counts, {})
+    return Run(settings.method, duration, t, x, u, History(at, W, K), bounds, events, counts, {})
 
 
 def _best_result(learner: LeastSquares, stamps: Ints, log: Floats, limit: float) -> LQRResult:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any, Literal, Self, get_args
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,12 +13,15 @@ from qpilot._errors import InputError
 from qpilot._linear.cost import Cost
 from qpilot._types import Floats
 
-Method = Literal["least-squares", "gradient"]
+Method = Literal["least-squares", "actor-critic", "gradient"]
 Reading = Literal["probed", "greedy"]
 ProbeKind = Literal["steps", "white", "sines"]
 
 MAX_INTERVAL = 100_000  # samples, all of which are kept
+MAX_ACTOR_CRITIC_SIGNALS = 20  # its memory grows with their fourth power, and a step's work with the sixth
 _INTERVAL = 0.05  # seconds, as in the scheme that the paper follows
+_RATES = (50.0, 0.1)  # α_c and α_a of the paper's laws
+_RATES_PER_INTERVAL = (5.0, 0.5)  # α_c T and α_a T of the actor-critic: its critic settles within a step
 _PROBES_IN_RANGE = 10  # the default probe leaves most of an input's range to the law
 
 
@@ -26,21 +29,48 @@ _PROBES_IN_RANGE = 10  # the default probe leaves most of an input's range to th
 class GradientSettings:
     """The paper's laws: which reading, α_c, α_a, and the interval T in samples."""
 
+    method: ClassVar[Method] = "gradient"
+
     reading: Reading
     critic_rate: float
     actor_rate: float
     interval: int
 
     @classmethod
-    def checked(cls, reading: Reading, critic_rate: float, actor_rate: float, T: Any, dt: float) -> Self:
-        samples = max(round(_INTERVAL / dt), 1) if T is None else checks.seconds("interval", T) / dt
+    def checked(cls, reading: Reading, critic_rate: Any, actor_rate: Any, T: Any, dt: float) -> Self:
+        """None stands for a default."""
+        samples = cls._default_interval(dt) if T is None else checks.seconds("interval", T) / dt
         if not (samples <= MAX_INTERVAL and math.isclose(samples, round(samples), rel_tol=1e-6)):
             raise InputError(
                 f"interval must be a whole number of periods, from 1 to {MAX_INTERVAL:,}, but "
                 f"{samples * dt:g} s is {samples:g} periods of {dt:g} s."
             )
-        rates = checks.positive("critic_rate", critic_rate), checks.positive("actor_rate", actor_rate)
-        return cls(checks.one_of("reading", reading, get_args(Reading)), *rates, round(samples))
+        critic, actor = cls._default_rates(samples * dt)
+        critic = critic if critic_rate is None else checks.positive("critic_rate", critic_rate)
+        actor = actor if actor_rate is None else checks.positive("actor_rate", actor_rate)
+        return cls(checks.one_of("reading", reading, get_args(Reading)), critic, actor, round(samples))
+
+    @staticmethod
+    def _default_interval(dt: float) -> int:
+        return max(round(_INTERVAL / dt), 1)
+
+    @staticmethod
+    def _default_rates(T: float) -> tuple[float, float]:
+        return _RATES
+
+
+class ActorCriticSettings(GradientSettings):
+    """Those of the repaired laws, whose reading is "greedy" and whose defaults follow the period."""
+
+    method: ClassVar[Method] = "actor-critic"
+
+    @staticmethod
+    def _default_interval(dt: float) -> int:
+        return 1
+
+    @staticmethod
+    def _default_rates(T: float) -> tuple[float, float]:
+        return _RATES_PER_INTERVAL[0] / T, _RATES_PER_INTERVAL[1] / T
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +96,15 @@ class OnlineSettings:
             raise InputError(f"The setpoint, {self.setpoint.tolist()}, must lie inside x_limits.")
         if (self.u0 != self.u0.clip(*self.u_limits)).any():
             raise InputError(f"u0, {self.u0.tolist()}, must lie within u_limits.")
+        if self.method == "actor-critic" and sum(self.K0.shape) > MAX_ACTOR_CRITIC_SIGNALS:
+            raise InputError(
+                f"The actor-critic method takes at most {MAX_ACTOR_CRITIC_SIGNALS} states and inputs together, "
+                f"but there are {sum(self.K0.shape)}. The least-squares method takes {MAX_SIGNALS}."
+            )
+
+    @property
+    def method(self) -> Method:
+        return self.gradient.method if self.gradient else "least-squares"
 
     @property
     def is_bounded(self) -> bool:

@@ -58,7 +58,7 @@ def simulate(
 ) -> Iterator[tuple[Floats, Floats]]:
     """Blocks of states and inputs. They end early if the state diverges."""
     rng, plant = np.random.default_rng([agent.settings.seed, 1]), np.hstack([model.F, model.G])
-    run, state = _compiled if agent.settings.gradient else _stepwise, x0
+    run, state = _compiled if agent.settings.method == "gradient" else _stepwise, x0
     for done in range(0, samples, _BLOCK):
         count, before = min(_BLOCK, samples - done), agent._loop.ticks
         x, u = np.empty((count + 1, model.n)), np.empty((count, model.m))

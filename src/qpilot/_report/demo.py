@@ -12,6 +12,7 @@ from qpilot._tabular.result import TrainResult
 _METHODS = {
     "least-squares": "Least squares, the default: an exact critic and a variable discount",
     "gradient": "Gradient: the paper's own laws, as rebuilt from its text",
+    "actor-critic": "Actor-critic: those laws, with remembered transitions and a whitened gradient",
 }
 
 

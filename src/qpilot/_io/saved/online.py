@@ -6,7 +6,7 @@ from qpilot._io.saved.schema import Record, restorer
 from qpilot._online.agent import OnlineLQR
 from qpilot._online.journal import Event, Journal, Weights
 from qpilot._online.result import FailedRun, OnlineResult, Run, Truth
-from qpilot._online.settings import GradientSettings, OnlineSettings
+from qpilot._online.settings import ActorCriticSettings, GradientSettings, OnlineSettings
 
 RECORDS = (
     *control.RECORDS,
@@ -18,6 +18,7 @@ RECORDS = (
     Record("online-feedback", OnlineResult, f"{control.GAIN_KEYS} run"),
     Record("failed-run", FailedRun, "cause causes run"),
     Record("gradient-settings", GradientSettings, "reading critic_rate actor_rate interval"),
+    Record("actor-critic-settings", ActorCriticSettings, "reading critic_rate actor_rate interval"),
     Record(
         "online-settings",
         OnlineSettings,

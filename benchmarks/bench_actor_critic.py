@@ -101,13 +101,14 @@ def _clean(plants):
 def _noisy(plants):
     cases = {"engine, own weights, 0.05 s": lambda seed, **rest: engine(seed, x0=0.0, probe=30.0, **rest)}
     cases |= {p.name: lambda seed, p=p, **rest: Loop(p, seed, **rest) for p in plants}
-    rows, figures = [], []
+    rows, figures, accepted = [], [], []
     for name, make in cases.items():
         noise, ours, theirs = NOISE * _spread(make(SEEDS[0], K0=_best(make(0)))), [], []
         for seed in SEEDS:
             loop = make(seed, noise=noise)
             x, u = loop.run(SAMPLES)
             ours.append(loop.excess())
+            accepted += [] if loop.agent.conclude().cause else ours[-1:]
             theirs.append(_policy_iteration(loop, x, u))
         ours, theirs = np.median(ours), np.median(theirs, axis=0).min()
         figures.append([ours, theirs])
@@ -120,7 +121,9 @@ def _noisy(plants):
         "inputs, a stabilising gain to start from, and the best for each plant of five window lengths, with "
         "or without the first fifth of the rows. Its gain is judged in continuous time. The figures are "
         "medians. In the mean and the ratios, an unstable gain or an excess cost above 10 counts as 10.\n\n"
-        f"{table(['plant', 'actor-critic', 'Jiang and Jiang', 'ratio'], rows)}"
+        f"{table(['plant', 'actor-critic', 'Jiang and Jiang', 'ratio'], rows)}\n\n"
+        f"Of these {len(cases) * len(SEEDS)} runs, {len(accepted)} were marked good. The worst true excess cost among "
+        f"them was {max(accepted):.2g}, where the mark promises {GOOD:g}."
     )
 
 

@@ -31,6 +31,7 @@ T = np.arange(600) * PLANT.dt
         ({"Q": [1, -1e-12, 1]}, "indefinite"),
         ({"Q": np.tri(3)}, "symmetric"),
         ({"Q": np.nan}, "NaN"),
+        ({"Q": 1e308}, "Scale the weights"),
         ({"R": [1, 0]}, "singular"),
         ({"R": np.ones((2, 2))}, "singular"),
         ({"N": np.full((3, 2), 5)}, "N is too large"),

@@ -10,7 +10,7 @@ from qpilot._linear.state_space import StateSpace
 from qpilot._types import Floats
 
 SAMPLES = 300  # of the posterior: fifteen then lie beyond the 95th percentile
-_ROWS_FOR_NOISE = 5  # for each regressor; with that many, the doubt about the noise's size doubles the bound
+LEAST_INFLATION = 1.1  # of a noisy fit's bound, set by simulation: no posterior is quite Gaussian
 _SMALL_CHANGE = 0.1  # of a standardised entry of [A B]·dt, within which the logarithm is near its tangent
 
 
@@ -71,8 +71,3 @@ class Identified(Estimate):
         if np.abs(changes * self.spread / self.y_spread[:, None]).max() < _SMALL_CHANGE:
             return AB + changes / dt
         return sampling.modal_logarithms(steps) / dt
-
-
-def few_rows_inflation(rows: int, regressors: int) -> float:
-    """With few rows, the size of the noise is itself unsure."""
-    return 1 + _ROWS_FOR_NOISE * regressors / rows

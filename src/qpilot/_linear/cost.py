@@ -13,7 +13,7 @@ from qpilot._errors import InputError
 from qpilot._labels import weight_in_order
 from qpilot._linear import sampling
 from qpilot._linear.state_space import StateSpace
-from qpilot._types import Floats
+from qpilot._types import HUGE, Floats
 
 _ROUNDING = 1e-10  # an eigenvalue of a weight with a unit diagonal that is this small counts as zero
 _ASYMMETRY = 1e-8  # what rounding may leave in a product such as C'QC
@@ -92,6 +92,10 @@ def bryson(largest: ArrayLike) -> Floats:
 
 def _symmetric(name: str, value: ArrayLike, size: int, signal: str) -> Floats:
     weight = checks.numbers(name, value)
+    if np.abs(weight).max(initial=0) > HUGE:
+        raise InputError(
+            f"{name} holds {np.abs(weight).max():.3g}, and the limit is {HUGE:g}. Scale the weights down."
+        )
     if weight.ndim < 2 and weight.size in (1, size):
         return np.eye(size) * weight
     if weight.shape != (size, size):

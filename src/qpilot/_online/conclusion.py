@@ -106,7 +106,7 @@ def _from_memory(settings: OnlineSettings, learner: LeastSquares, log: Floats) -
     (m, n), memory, signals = settings.K0.shape, learner.memory, np.ma.masked_invalid(log)
     stack = estimator.parameter_stack(memory, estimator.white_noise(memory, SAMPLES, settings.seed))
     return Identified(
-        **vars(estimator.posterior(stack, memory.rows, settings.dt, settings.setpoint, settings.u0)),
+        **vars(estimator.posterior(stack, settings.dt, settings.setpoint, settings.u0)),
         findings=(),
         weakness=Finding("short-run"),
         output_names=tuple(f"x{i + 1}" for i in range(n)),

@@ -139,7 +139,7 @@ class LeastSquares:
             window = predictor.Window(self.loop.log, origin, plan.glitch, plan.first, plan.stop)
             refined = yield from estimator.refine(plan.rough, window, self._white)
             stack = stack if refined is None else refined
-        plant = estimator.posterior(stack, plan.rows, settings.dt, settings.setpoint, settings.u0)
+        plant = estimator.posterior(stack, settings.dt, settings.setpoint, settings.u0)
         return (yield from propose(plant, plan.K, plan.rows, settings))
 
     def _advance(self, time: float, slices: int, paused: bool = False) -> None:

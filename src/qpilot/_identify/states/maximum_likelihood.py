@@ -9,7 +9,7 @@ from qpilot._data.dataset import Dataset
 from qpilot._findings import Finding, Refusal
 from qpilot._identify import blas, excitation, forecast, gaussian
 from qpilot._identify.gaussian import Gaussian, covariance_root, curvature_factor
-from qpilot._identify.identified import SAMPLES, Estimate, few_rows_inflation
+from qpilot._identify.identified import LEAST_INFLATION, SAMPLES, Estimate
 from qpilot._identify.sparsity import sparse
 from qpilot._identify.states import likelihood, optimiser
 from qpilot._identify.states.fit import models, plant_columns
@@ -29,8 +29,9 @@ _NO_POLE, _MOVED_POLE = 1e-3, (2e-3, 0.2)  # a real pole below the first is move
 _UNPLACED = 3  # standard deviations, within which the data allow a pole to be moved
 _NOTICEABLE = 5  # a mode that grows by e⁵ over the log shows in it ...
 _MASKING = 10  # ... unless its disturbance, over its sensor noise, is this many times its growth
-# The inflation was set by simulation: its least and most, and its slope in the share that the prior decides.
-_LEAST_INFLATION, _MOST_INFLATION, _PRIOR_INFLATION = 1.1, 2, 30
+# The inflation was set by simulation: its most, its slope in the share that the prior decides, and the rows for each
+# regressor with which the doubt about the noises' sizes doubles it.
+_MOST_INFLATION, _PRIOR_INFLATION, _FEW_ROWS = 2, 30, 5
 _NOT_SHARPENED = 0.8  # an entry that keeps this share of its deviation was not taken for zero
 
 
@@ -63,7 +64,7 @@ def fit(data: Dataset, hint: Timing, origin: Floats | None, rng: np.random.Gener
     given = {"timing": found.timing, "noise": disturbance, "sensor_noise": np.diag(best.sensor)}
     return Estimate(
         **models(posterior.mean, errors, _without_tail(found), origin if resting else None, data.dt, **given),
-        inflation=_inflation(found.optimum, dense, posterior) * few_rows_inflation(len(data), width),
+        inflation=_inflation(found.optimum, dense, posterior) * (1 + _FEW_ROWS * width / len(data)),
         findings=_findings(found),
         weakness=omission or noise,
         flaw=flaw or (None if _shows_an_effect(dense) else Finding("no-effect", inputs=data.u_names)),
@@ -111,7 +112,7 @@ def _inflation(best: optimiser.Optimum, dense: Gaussian, posterior: Gaussian) ->
     variances = (covariance_root(best.curvature_factor()) ** 2).sum(axis=1)
     left_to_prior = np.mean(variances * best.prior.precision.ravel())
     not_sharpened = np.mean(posterior.deviations > _NOT_SHARPENED * dense.deviations)
-    return float(min(_LEAST_INFLATION + _PRIOR_INFLATION * left_to_prior * not_sharpened**2, _MOST_INFLATION))
+    return float(min(LEAST_INFLATION + _PRIOR_INFLATION * left_to_prior * not_sharpened**2, _MOST_INFLATION))
 
 
 def _has_unseen_growth(plants: Floats, found: Structure) -> Bools:

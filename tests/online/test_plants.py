@@ -145,6 +145,7 @@ def test_a_run_that_is_cut_short_is_saved(stop, status, cli, tmp_path, monkeypat
     saved = qpilot.load(tmp_path / "run.npz")
     np.testing.assert_allclose(saved.K, K, rtol=1e-8)
     assert saved.interrupted
+    assert "cut short" in saved.verdict
 
 
 def test_a_plant_that_cannot_be_stabilised_is_refused(cli, tmp_path):

@@ -115,6 +115,13 @@ class OnlineResult(RunResult, LQRResult):
         return f"{self.run}\n{self.verdict}\n\nThe actor's gain, in the law u = u_op - K (x - x_op):\n{gain}"
 
     @property
+    def verdict(self) -> str:
+        """A run that was cut short is in doubt even if its data are good."""
+        if self.interrupted and len(self.causes) == 1:
+            return "DOUBTFUL: the run was cut short, so check this gain before you run it."
+        return super().verdict
+
+    @property
     def _offered(self) -> Floats | None:
         """An actor's gain is only ever held."""
         return super()._offered if self.run.method == "least-squares" else None

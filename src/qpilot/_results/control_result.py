@@ -7,19 +7,18 @@ from numpy.typing import ArrayLike
 
 from qpilot import _checks as checks
 from qpilot._checks import Limits
-from qpilot._control_law.law import Design, design
 from qpilot._control_law.regulator import Regulator
 from qpilot._control_law.servo import Servo
 from qpilot._data.arrays import prepare
-from qpilot._findings import Finding, Refusal
+from qpilot._findings import Finding
 from qpilot._identify import forecast
 from qpilot._identify.identified import Identified
 from qpilot._linear.cost import Cost
 from qpilot._linear.state_space import StateSpace
 from qpilot._result import Result
 from qpilot._types import Floats
-from qpilot._verdict.assessment import CONFIDENCE, Assessment, assess, integral_share
-from qpilot._wording import explained, percent, refusals_in_words, sentence
+from qpilot._verdict.assessment import CONFIDENCE, integral_share
+from qpilot._wording import percent, refusals_in_words, sentence
 
 if TYPE_CHECKING:
     from qpilot._runtime.controller import Controller
@@ -90,11 +89,15 @@ class ControlResult(Result):
 
         return forecast.validate(self.model, data, predicted_states)
 
+    def regulator(self) -> Regulator:
+        """The plain optimum that `controller` starts from, on the plant that it is designed for."""
+        return Regulator(self.identified, self.cost, self.K_sampled)
+
     def servo(self) -> Servo:
         """The whole law that `controller` runs."""
         with refusals_in_words():
-            regulator = Regulator(self.identified, self.cost, self.K_sampled)
-            return Servo.of(regulator, integral_share(self.model, self.excess_cost))
+            regulator = self.regulator()
+            return Servo.of(regulator, integral_share(regulator.plant.nominal, self.excess_cost))
 
     def controller(self, setpoint: ArrayLike | None = None, u_limits: Limits | None = None) -> "Controller":
         """A controller in the log's own units. With no setpoint, it holds the operating point."""
@@ -121,18 +124,3 @@ class ControlResult(Result):
         limit = self.max_excess if max_excess is None else checks.excess_limit(max_excess)
         cost = Cost.named(Q, R, N, self.identified.output_names, self.identified.input_names)
         return self.identified, replace(cost, discrete=self.cost.discrete), limit
-
-
-def designed(plant: Identified, cost: Cost, max_excess: float) -> tuple[Design, Assessment, dict[str, Any]]:
-    """Design for these weights and judge the law. The last item holds the fields of a `ControlResult`."""
-    try:
-        best = design(plant.nominal, cost)
-    except Refusal:
-        if plant.flaw:
-            raise Refusal(plant.flaw) from None
-        raise
-    verdict = assess(best.gain, plant, cost, best.rounds[-1].K if best.is_continuous else None)
-    objection = verdict.objection(max_excess)
-    causes = (plant.flaw,) if plant.flaw else (objection, plant.weakness) if objection else ()
-    fields = {"identified": plant, "cost": cost, "max_excess": max_excess, "K_sampled": best.gain.K}
-    return best, verdict, fields | {"excess_cost": verdict.bound} | explained(*causes)

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from qpilot._identify.identified import Identified
 from qpilot._linear.cost import Cost
 from qpilot._result import trusted
-from qpilot._results.control_result import ControlResult, designed
+from qpilot._results.control_result import ControlResult
+from qpilot._results.designed import designed
 from qpilot._types import Floats
 from qpilot._wording import named, refusals_in_words
 

@@ -15,7 +15,8 @@ from qpilot._identify.identified import Identified
 from qpilot._labels import labels_of, weight_in_order
 from qpilot._linear.cost import Cost
 from qpilot._result import trusted
-from qpilot._results.control_result import ControlResult, designed
+from qpilot._results.control_result import ControlResult
+from qpilot._results.designed import designed
 from qpilot._types import Floats
 from qpilot._verdict.assessment import Evaluation, evaluate
 from qpilot._wording import named, refusals_in_words

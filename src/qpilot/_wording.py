@@ -40,6 +40,9 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
     "spikes": lambda counts: f"Spikes were skipped: {_each('{1:,} in {0}', counts)}.",
     "outliers": lambda counts: f"Outliers were skipped: {_each('{1:,} in {0}', counts)}.",
     "quantised": lambda steps: f"Quantised sensors step: {_each('{} by {:.3g}', steps)}.",
+    "unwrapped": lambda turns: f"Angles were unwrapped: {_each('{} turns by {:.6g}', turns)}.",
+    "stale-sensor": lambda rows: f"Each reading is repeated: {_each('{} for {} rows', rows)}.",
+    "input-ramped": "{input} moved between its logged changes, about {rows} rows apart, so it was interpolated.",
     "noise-free": "The log is free of noise.",
     "sensor-noise": lambda shares: f"Sensor noise, as a share of each state's spread: {_shares(shares)}.",
     "between-rows": "The inputs are {inputs} between rows.",
@@ -88,6 +91,10 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
     "output-feedback": (
         "The input {input} follows from the outputs and their past, as under feedback with little or no probe, so "
         f"its effect cannot be told from the plant's own motion. Add a signal that excites it: {_PROBE}"
+    ),
+    "slow-input": (
+        "The input {input} is logged more slowly than it changes: the log holds it for about {rows} rows at a time, "
+        "but the plant shows that it moved in between. Log it in every row, or hold it for as long as the log does."
     ),
     "no-effect": (
         "There is too much noise to see any effect of {inputs}, or they have no effect on the outputs. Check that "

@@ -8,7 +8,7 @@ import numpy as np
 
 from qpilot import _checks as checks
 from qpilot._checks import MAX_SIGNALS
-from qpilot._data import clock, faults
+from qpilot._data import clock, faults, repeats, slow_inputs, wrapping
 from qpilot._data.dataset import Dataset
 from qpilot._errors import InputError
 from qpilot._findings import Finding, Refusal
@@ -51,7 +51,16 @@ def prepare(
             runs.append(_checked(*run, symbol, y_names, u_names))
         except InputError as error:
             raise InputError(f"Run {number}: {error}" if several else error) from None
-    return faults.without_spikes(faults.noting_quantisation(_on_one_clock(runs, y_names, u_names)))
+    turns = tuple(wrapping.turn_of([run.y[:, i] for run in runs]) for i in range(len(y_names)))
+    if any(turns):
+        runs = [run._replace(y=run.y.copy()) for run in runs]
+        for i in np.flatnonzero(turns):
+            wrapping.unwrap([run.y[:, i] for run in runs], turns[i])
+    data = _on_one_clock(runs, y_names, u_names)
+    if wrapped := {name: turn for name, turn in zip(y_names, turns, strict=True) if turn}:
+        data = replace(data, turn=turns).noting(Finding("unwrapped", turns=wrapped))
+    data = faults.noting_quantisation(repeats.without_stale_readings(data))
+    return slow_inputs.restored(faults.without_spikes(data))
 
 
 def _is_list(value: Any) -> bool:
@@ -94,7 +103,7 @@ def _checked(t: Any, y: Any, u: Any, symbol: str, y_names: Names, u_names: Names
     _check_columns(symbol, y, y_names)
     _check_columns("u", u, u_names)
 
-    times = clock.read(t, len(y))
+    times = clock.read(t, len(y), bool((np.abs(u[1] - u[0]) > 0).any()))
     y, u = y[times.rows], u[times.rows]
     end = faults.rows_before_runaway(y, _KEPT_PER_SIGNAL * len(y_names + u_names) + _KEPT_ROWS)
     return _Run(replace(times, intervals=times.intervals[: end - 1], runaway=len(y) - end), y[:end], u[:end])

@@ -1,6 +1,7 @@
 """From time stamps to a sample period, with jitter, dropped rows and gaps told apart."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,8 +20,10 @@ _STEADY = 1e-7  # jitter below this share of the period is the stamps' rounding
 _NOTABLE_JITTER = 1e-4  # of the period
 _ENDLESS = 1e9  # periods; it keeps a count within an integer
 _MOST_REPEATED = 0.2  # the share of rows that may repeat a time
+_DISTINCT = 0.99  # with fewer distinct stamps, a repeated one is only rounding
 _FIRST_GUESS = 0.35  # a quantile of the intervals that lies below those with a dropped row
 _SHORT_GAP = 3  # periods; longer gaps are left out of the mean period, as their count is unsure
+_CATCH_UP = 12  # rows, within which the stamps are back on time after a late one
 _RARE = 5  # intervals; one dropped or repeated row gives two kinds too, but one kind is then rare
 _ROUNDING_SLACK, _SAME_KIND = 1.05, 0.01  # of the stamps' resolution
 
@@ -35,10 +38,10 @@ class Clock:
     skipped: int = 0
     runaway: int = 0  # rows cut from the end
 
-    @property
+    @cached_property
     def periods(self) -> Ints:
         """The whole periods in each interval."""
-        return np.maximum(np.rint(np.minimum(self.intervals / self.period, _ENDLESS)), 1).astype(np.int64)
+        return _whole_periods(self.intervals / self.period)
 
     def resampled(self, y: Floats, u: Floats, dt: float) -> tuple[Floats, Floats, Bools, Bools, Floats]:
         """The arrays of a `Dataset` on a common period, with rows inserted where the run has none."""
@@ -59,8 +62,11 @@ class Clock:
         return y, u, unknown, first, stretch[source]
 
 
-def read(t: Any, rows: int) -> Clock:
-    """The clock of a run of `rows` rows, from its times or its sample period."""
+def read(t: Any, rows: int, starts_with_step: bool = False) -> Clock:
+    """The clock of a run of `rows` rows, from its times or its sample period.
+
+    Where the input steps between two first rows that share a time, the first stands for the period before.
+    """
     times = checks.numbers("t", as_seconds(t), finite=False).squeeze()
     if times.ndim == 0:
         period = checks.positive("The sample period t", float(times))
@@ -68,6 +74,8 @@ def read(t: Any, rows: int) -> Clock:
     if times.shape != (rows,):
         raise InputError(f"t has shape {times.shape}, but needs one time for each of the {rows} rows.")
 
+    if starts_with_step and rows > 2 and times[0] == times[1] and (np.diff(times[1:]) > 0).mean() > _DISTINCT:
+        times = np.append(times[0] - np.nanmedian(np.diff(times)), times[1:])
     kept = np.flatnonzero(np.isfinite(times))
     if len(kept) < 2 or np.ptp(times[kept]) == 0:
         raise InputError("The time never advances, or is NaN. Give the sample period in its place.")
@@ -101,11 +109,23 @@ def _period_behind_rounding(times: Floats, intervals: Floats) -> float | None:
     return period if from_either_kind.max() < _SAME_KIND * resolution else None
 
 
+def _whole_periods(lengths: Floats) -> Ints:
+    """The periods in intervals of these lengths. A lost row delays all later stamps, and a late stamp none."""
+    periods = np.maximum(np.rint(np.minimum(lengths, _ENDLESS)), 1).astype(np.int64)
+    if len(long := np.flatnonzero(periods > 1)):
+        ahead = np.pad(lengths, (0, _CATCH_UP), constant_values=1)[long[:, None] + np.arange(_CATCH_UP)]
+        lasting = np.minimum(
+            np.cumsum(ahead - 1, axis=1).min(axis=1), _ENDLESS
+        )  # the delay that is not made up
+        periods[long] = 1 + np.maximum(np.rint(lasting), 0)
+    return periods
+
+
 def _period(intervals: Floats) -> float:
     """The time that passed over the periods that passed, leaving out long gaps."""
     period = float(np.quantile(intervals, _FIRST_GUESS, method="lower"))
     for _ in range(3):  # it settles in two
-        periods = np.maximum(np.rint(intervals / period), 1)
+        periods = _whole_periods(intervals / period)
         short = periods <= _SHORT_GAP
         period = float(intervals[short].sum() / periods[short].sum())
     return float(f"{period:.12g}")

@@ -25,6 +25,8 @@ class Dataset:
     u_names: tuple[str, ...]
     zero: Floats  # the [y; u] at which the log's own columns read zero
     findings: tuple[Finding, ...] = ()
+    hold: tuple[int, ...] = ()  # the rows for which each sensor repeats a reading, if any does
+    turn: tuple[float, ...] = ()  # the step by which each measurement wrapped around, if any did; else 0
 
     def __len__(self) -> int:
         return len(self.y)

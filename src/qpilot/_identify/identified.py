@@ -54,6 +54,7 @@ class Identified(Estimate):
     spread: Floats  # of each of [y; u]
     u_range: tuple[Floats, Floats]  # the lowest and highest inputs
     excerpt: Excerpt | None = None
+    turn: tuple[float, ...] = ()  # the step by which each measurement wraps around, if any does; else 0
 
     @property
     def y_spread(self) -> Floats:

@@ -25,6 +25,7 @@ def identified(estimate: Estimate, data: Dataset, observer: forecast.Observer = 
         spread=data.spread,
         u_range=(data.u.min(axis=0), data.u.max(axis=0)),
         excerpt=forecast.excerpt(data, rescaled["without_tail"], observer),
+        turn=data.turn,
     )
 
 

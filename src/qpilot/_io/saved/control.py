@@ -32,7 +32,7 @@ RECORDS = (
         "identified-plant",
         Identified,
         "nominal samples inflation findings weakness flaw history usual_state without_tail output_names "
-        "input_names spread u_range excerpt",
+        "input_names spread u_range excerpt turn",
     ),
     Record("history", History, "at W K"),
     Record("state-feedback", LQRResult, GAIN_KEYS),

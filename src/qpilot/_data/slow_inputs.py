@@ -1,0 +1,105 @@
+"""An input that was logged more slowly than it changed. The log shows steps, but the plant moved between them.
+
+Each guess at what the input did between its logged changes is scored by how well an ARX model then predicts.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from qpilot._data import repeats
+from qpilot._data.dataset import Dataset
+from qpilot._findings import Finding, Refusal
+from qpilot._linear.regression import Regression
+from qpilot._types import Floats
+
+_ROWS, _ROWS_PER_REGRESSOR = 3000, 10  # enough to tell the guesses apart, and the least that can
+_LAGS, _MOST_REGRESSORS = 12, 48
+_FEWEST_CHANGES = 8  # fewer are a bump test
+_CONVINCING, _SEEN = 10, 3  # a fall in −2 log likelihood, and standard deviations
+_USUAL_WAIT = 0.25  # a quantile, since a two-level signal is often polled without a change
+_EXACT = (
+    1e-6  # of a spread: nothing is left to explain, and a dither of this size keeps the regression regular
+)
+_HARMLESS = 0.05  # the share of an input's variance that may be in doubt
+
+
+@dataclass(frozen=True, eq=False)
+class _Guess:
+    u: Floats
+    doubt: float  # the share of the input's variance that it cannot restore
+
+
+def restored(data: Dataset) -> Dataset:
+    """The data with such inputs ramped between their logged values. If too much is lost, they are refused."""
+    for i, name in enumerate(data.u_names):
+        sample = data.busiest(_ROWS)
+        rows = repeats.changes(sample.u[:, i])
+        if len(rows) < _FEWEST_CHANGES or (wait := int(np.quantile(np.diff(rows), _USUAL_WAIT))) < 2:
+            continue
+        if (best := _best_guess(sample, i, wait)) is None:
+            continue
+        guess = list(_guesses(data.u[:, i], wait))[best]
+        if guess.doubt > _HARMLESS:
+            raise Refusal(Finding("slow-input", input=name, rows=wait))
+        u = np.where(np.arange(data.m) == i, guess.u[:, None], data.u)
+        data = replace(data, u=u).noting(Finding("input-ramped", input=name, rows=wait))
+    return data
+
+
+def _guesses(u: Floats, wait: int) -> Iterator[_Guess]:
+    """Each change came up to `width` rows before it was logged; or each logged value lasted only that long."""
+    widths = sorted({max(round(wait / parts), 1) for parts in (1, 2, 4, 8)})
+    for width in widths:
+        ahead = np.convolve(np.pad(u, (0, width), "edge"), np.ones(width + 1) / (width + 1), "valid")
+        yield _Guess(ahead, float(np.mean(np.diff(u) ** 2) * width / 6 / u.var()))
+    for width in widths[:-1]:
+        yield _Guess(np.convolve(_fresh(u), np.bartlett(2 * width + 1))[width:-width] + u.mean(), 1.0)
+
+
+def _fresh(u: Floats) -> Floats:
+    """The deviation from the mean in the rows that log a change, and zero elsewhere."""
+    return np.append(False, np.diff(u) != 0) * (u - u.mean())
+
+
+def _best_guess(data: Dataset, i: int, wait: int) -> int | None:
+    """Which guess at input i clearly predicts better than the log's own steps, if any does.
+
+    A slow controller's next input betrays the present error, so a guess can also win by peeking. Two signs rule
+    that out: a logged value matters less as it ages, or the plant moves ahead in the direction of the next one.
+    """
+    lags = int(np.clip(min(_MOST_REGRESSORS, len(data) / _ROWS_PER_REGRESSOR) // len(data.names), 1, _LAGS))
+    if not data.spread.all():
+        return None
+    unit, rng = data.standardised(), np.random.default_rng(0)
+
+    def histories(signals: Floats) -> Floats:
+        """Each row, followed by the `lags` before it."""
+        dithered = signals + _EXACT * rng.standard_normal(signals.shape)
+        return sliding_window_view(dithered, lags + 1, axis=0)[..., ::-1]
+
+    others, u = histories(np.hstack([unit.y, np.delete(unit.u, i, axis=1)])), unit.u[:, i]
+    usable = ~np.isnan(others).any(axis=(1, 2)) & (data.age()[lags:] >= lags)
+    if (rows := int(usable.sum())) < _ROWS_PER_REGRESSOR * lags * len(data.names) / 2:
+        return None
+    y, past = others[usable, : data.p, 0], others[usable, :, 1:].reshape(rows, -1)
+
+    def fitted(u: Floats, further: Floats = y[:, :0]) -> Regression:
+        return Regression.of(np.column_stack([histories(u)[usable, 1:], past, np.ones(rows), further]), y)
+
+    def gain(fit: Regression) -> float:
+        return 2 * rows * float(np.log(np.abs(np.diag(held.noise_factor) / np.diag(fit.noise_factor))).sum())
+
+    held, guesses = fitted(u), list(_guesses(u, wait))
+    gains = [gain(fitted(guess.u)) for guess in guesses]
+    if max(gains) < _CONVINCING:
+        return None
+    ages = gain(fitted(u, histories(_fresh(u))[usable, 1:])) > _SEEN * np.sqrt(2 * lags * data.p)
+
+    whitener = np.linalg.inv(held.noise_factor)
+    effect = np.cumsum(held.coefficients()[:, :lags], axis=1)[:, :wait].sum(axis=1) @ whitener
+    coming = fitted(u, histories(guesses[1].u - u)[usable, 1])
+    ahead = coming.coefficients()[:, -1] @ whitener * abs(coming.factor[held.regressors, held.regressors])
+    return int(np.argmax(gains)) if ages or ahead @ effect > _SEEN * np.linalg.norm(effect) else None

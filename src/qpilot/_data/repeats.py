@@ -20,7 +20,7 @@ _ON_THE_CLOCK, _SLIP = 0.9, 0.25  # this share of the waits is that near to a wh
 def changes(column: Floats) -> Ints:
     """The rows at which the column has a new value."""
     rows = np.flatnonzero(~np.isnan(column))
-    return rows[1:][np.diff(column[rows]) != 0]
+    return np.compress(np.diff(column[rows]) != 0, rows[1:])
 
 
 def period(rows: Ints) -> float:

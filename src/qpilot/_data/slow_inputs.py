@@ -61,7 +61,7 @@ def _guesses(u: Floats, wait: int) -> Iterator[_Guess]:
 
 def _fresh(u: Floats) -> Floats:
     """The deviation from the mean in the rows that log a change, and zero elsewhere."""
-    return np.append(False, np.diff(u) != 0) * (u - u.mean())
+    return np.where(np.diff(u, prepend=u[0]) != 0, u - u.mean(), 0)
 
 
 def _best_guess(data: Dataset, i: int, wait: int) -> int | None:

@@ -12,29 +12,33 @@ _TURNS = np.array(
 _SAME_TURN = 0.02  # a relative difference
 _USUAL_MOVE, _LARGEST_MOVE = 0.99, 3  # once unwrapped, no move is over thrice that quantile of the others
 _SMOOTH = 0.2  # of a turn: the usual move must be less, or a wrap cannot be told from a move
-_IN_BETWEEN = 0.1  # the share of rows in the middle half of the range, which a square wave lacks
 _FEWEST_ROWS = 20
-_DIGITS = 3  # of a turn that is none of the usual ones, such as 1 or 4000
+# Any other turn, such as 1 or 4000, has so many digits. It takes so many jumps, which change the slope by so little.
+_DIGITS, _FEWEST_JUMPS, _STEADY = 3, 3, 0.3
 
 
 def turn_of(runs: Sequence[Floats]) -> float:
     """The step by which a signal wraps in these runs, or 0 if it does not."""
     runs = [run[~np.isnan(run)] for run in runs]
-    span, moves = max(map(np.max, runs)) - min(map(np.min, runs)), np.concatenate([*map(np.diff, runs)])
-    is_jump = np.abs(moves) > span / 2
+    low, high, moves = min(map(np.min, runs)), max(map(np.max, runs)), np.concatenate([*map(np.diff, runs)])
+    is_jump = np.abs(moves) > (high - low) / 2
     if len(moves) < _FEWEST_ROWS or not is_jump.any() or is_jump.mean() > 1 / 2:
         return 0.0
-    usual, jumps = np.quantile(np.abs(moves[~is_jump]), _USUAL_MOVE), np.flatnonzero(is_jump)
-    turn = np.median(np.abs(moves[jumps] - np.interp(jumps, np.flatnonzero(~is_jump), moves[~is_jump])))
+    jumps, slopes = np.flatnonzero(is_jump), moves[~is_jump]
+    before, after = (slopes.take(jumps - np.arange(len(jumps)) + side, mode="clip") for side in (-1, 0))
+    turn = np.median(np.abs(moves[jumps] - (before + after) / 2))
     if (known := np.abs(_TURNS / turn - 1) < _SAME_TURN).any():
         turn = _TURNS[known][0]
-    else:
-        values = np.concatenate(runs)
-        if np.mean(np.abs(values - values.min() - span / 2) < span / 4) < _IN_BETWEEN:
-            return 0.0
+    elif len(jumps) >= _FEWEST_JUMPS and np.median(np.abs(after - before)) < _STEADY * np.median(
+        np.abs(before)
+    ):
         turn = float(f"{turn:.{_DIGITS}g}")
+    else:
+        return 0.0
+    usual = np.quantile(np.abs(slopes), _USUAL_MOVE)
     left = np.abs(np.abs(moves[jumps]) - turn).max()
-    return float(turn) if usual < _SMOOTH * turn and left <= _LARGEST_MOVE * usual else 0.0
+    off_centre = min(abs(low), abs(low + turn / 2))  # a turn starts at zero, or is centred on it
+    return float(turn) if usual < _SMOOTH * turn and max(left, off_centre) <= _LARGEST_MOVE * usual else 0.0
 
 
 def unwrap(runs: Sequence[Floats], turn: float) -> None:

@@ -82,7 +82,8 @@ def test_spare_inputs_share_the_work_by_their_weights():
 
 
 def test_nothing_winds_up_while_an_input_is_at_its_limit(motor):
-    x, u = on_motor(motor.controller([50, 0], (-0.5, 0.5)), 600)
+    with pytest.warns(UserWarning, match="x1 = 50 is far outside the logged range"):
+        x, u = on_motor(motor.controller([50, 0], (-0.5, 0.5)), 600)
     assert (u[:100] == 0.5).all()
     assert u.min() >= -0.5
     assert x[:, 0].max() < 50.1
@@ -122,7 +123,8 @@ def test_setpoints_that_cannot_be_held_are_refused_with_the_cause(result, motor)
     ("arguments", "message"),
     [
         (([1, 2, 3], None), "setpoint has 3 entries"),
-        (([np.nan, 0], None), "NaN"),
+        (([np.nan, np.nan], None), "nothing to hold"),
+        (([np.inf, 0], None), "must be finite"),
         ((None, (1, -1)), "each low below its high"),
         ((None, 5), "must be a pair"),
     ],

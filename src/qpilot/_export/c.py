@@ -33,7 +33,7 @@ def sources(controller: Controller, name: str, precision: Precision) -> dict[str
         "dt": repr(float(controller.dt)),
         "outputs": len(controller.y_op),
         "inputs": len(controller.u_op),
-        "states": len(controller.servo.start),
+        "states": len(controller.law.F),
         "output_names": _strings(controller.output_names),
         "input_names": _strings(controller.input_names),
         "tracks": int(controller.tracks),
@@ -59,32 +59,32 @@ def sources(controller: Controller, name: str, precision: Precision) -> dict[str
 
 def _constants(controller: Controller) -> dict[str, Floats]:
     """Every number that the C needs for a step and for a new setpoint."""
-    servo, feedback = controller.servo, controller.servo.tracking.feedback
+    law = controller.law
     return {
-        **{name: getattr(controller, name) for name in ("y_op", "u_op", "y_slack", "u_slack")},
+        **{name: getattr(controller, name) for name in ("y_op", "u_op")},
         **dict(zip(("u_low", "u_high"), controller.u_limits, strict=True)),
         "first_setpoint": controller.setpoint,
-        **{name: getattr(feedback.model, name) for name in "FGC"},
-        "K": feedback.K,
-        "M_regulating": servo.M(servo.regulating),
-        "M_tracking": servo.M(servo.tracking),
-        **{name: getattr(servo.target, name) for name in ("N", "effort", "miss", "doubt")},
-        "start": servo.start,
-        "takeover": servo.takeover,
-        "fade": np.array([servo.fade]),
+        **{name: getattr(law, name) for name in "FGCN"},
+        "K": law.tracking.K,
+        "M_regulating": law.regulating.M,
+        "M_tracking": law.tracking.M,
+        **{name: getattr(law.reach, name) for name in ("effort", "miss", "doubt", "y_slack", "u_slack")},
+        "start": law.start,
+        "takeover": law.takeover,
+        "fade": np.array([law.fade]),
     }
 
 
 def _plant(controller: Controller) -> StateSpace:
     """The plant of the self-test."""
-    return controller.servo.plant.nominal.without_lag().augmented()
+    return controller.law.plant.nominal.without_lag().augmented()
 
 
 def _rehearsal(controller: Controller, precision: Precision) -> dict[str, Floats]:
     """The self-test's constants, with what Python commands in the same run."""
-    plant, logged, (low, high) = _plant(controller), controller.servo.plant, controller.u_limits
+    plant, logged, (low, high) = _plant(controller), controller.law.plant, controller.u_limits
     gentle = 0.02 * np.minimum(logged.u_spread, high - low)
-    new_setpoint, wild = (controller.setpoint + plant.y_op) / 2, 1e3 * logged.y_spread
+    new_setpoint, wild = (controller.setpoint + plant.y_op) / 2, logged.y_spread
     try:
         controller.require_holdable(new_setpoint)
     except InputError:  # the limits leave out the operating point

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.linalg
 
-from qpilot._linear.sampling import balance
+from qpilot._linear.frequency import Complexes, Frequencies, response
 from qpilot._types import TINY, Floats
 
 # Radians a sample: even in the logarithm for slow loops, and then even, for the ripple of a delay.
@@ -26,23 +25,17 @@ class Margins:
 
 def loop_margins(F: Floats, G: Floats, K: Floats, dt: float) -> list[Margins]:
     """The margins at each input of the stable loop x[k+1] = F x + G u, u = −K x."""
-    balanced, scale = balance(F - G @ K)
-    triangle, basis = scipy.linalg.schur(balanced, output="complex")
-    z = np.exp(1j * _FREQUENCIES)
-    drive = basis.conj().T @ (G / scale[:, None])
-    response = np.zeros((len(F), len(z), G.shape[1]), complex)
-    for i in reversed(range(len(F))):  # (zI − triangle)⁻¹ drive, by back-substitution
-        coupled = np.tensordot(triangle[i, i + 1 :], response[i + 1 :], axes=1)
-        response[i] = (drive[i] + coupled) / (z - triangle[i, i])[:, None]
-    closed = np.einsum("in,nfi->if", (K * scale) @ basis, response)  # T = L / (1 + L) at each input
-    return [_margins(T, dt) for T in closed]
+    grid = Frequencies.at(_FREQUENCIES)
+    closed = np.einsum("fii->if", response(F - G @ K, G, K, grid))
+    return [margins_of(T, grid.omega, dt) for T in closed]
 
 
-def _margins(T: np.ndarray[tuple[int], np.dtype[np.complex128]], dt: float) -> Margins:
+def margins_of(T: Complexes, omega: Floats, dt: float) -> Margins:
+    """From T = L / (1 + L) at these frequencies, which run from about 0 to π."""
     # A factor g on the input destabilises where 1 + (g − 1) T = 0; and |L| = 1 where Re T = 1/2.
     real_values = np.concatenate([T.real[[0, -1]], _at_crossings(T.imag, T.real)])
     factors = 1 - 1 / real_values[np.abs(real_values) > _NO_RESPONSE]
-    crossover = _at_crossings(T.real - 0.5, _FREQUENCIES)
+    crossover = _at_crossings(T.real - 0.5, omega)
     phase = np.mod(np.pi + 2 * np.arctan(2 * _at_crossings(T.real - 0.5, T.imag)), 2 * np.pi)
     return Margins(
         gain_down=float(np.max(factors[(factors > _LEAST_FACTOR) & (factors < 1)], initial=0)),

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from qpilot._control_law import law
-from qpilot._control_law.servo import Servo
+from qpilot._control_law.description import ControlLaw
+from qpilot._control_law.law import ObserverFeedback
+from qpilot._control_law.loop import Loop
 from qpilot._linear.margins import Margins
 from qpilot._report.page import Page, label
 from qpilot._types import Floats
@@ -15,12 +16,12 @@ _SHOWN = 6  # signals in a panel
 _POINTS = 600
 
 
-def fill_controller(servo: Servo, page: Page) -> None:
-    plant = servo.plant
+def fill_controller(law: ControlLaw, page: Page) -> None:
+    plant = law.plant
     rows = [
         [name, title, *_in_words(margins)]
-        for title, mode in (("regulating", servo.regulating), ("tracking", servo.tracking))
-        for name, margins in zip(plant.input_names, law.margins(mode.feedback, plant.nominal), strict=True)
+        for title, mode in (("regulating", law.regulating), ("tracking", law.tracking))
+        for name, margins in zip(plant.input_names, Loop.of(law, mode).margins(), strict=True)
     ]
     page.heading("Margins")
     page.paragraph(
@@ -30,33 +31,33 @@ def fill_controller(servo: Servo, page: Page) -> None:
     page.table(["Input", "Mode", "Gain", "Phase", "Delay"], rows)
 
     page.heading("Step response")
-    if not servo.target.count:
+    if not law.N.any():
         page.paragraph("The log shows no lasting effect of the inputs, so no other setpoint can be held.")
         return
     caption = (
         "Left: a step in the setpoint. Right: a constant load on every input, which the integral action notices "
-        f"in about {servo.tracking.integral_time * plant.nominal.dt:.3g} s. Each signal is a deviation from the "
+        f"in about {law.tracking.integral_time * plant.nominal.dt:.3g} s. Each signal is a deviation from the "
         "operating point, over its spread in the log. Limits are left out."
     )
     with page.figure(caption, 5) as figure:
-        draw_steps(servo, figure)
+        draw_steps(law, figure)
 
 
-def draw_steps(servo: Servo, figure: Figure) -> None:
-    plant, target = servo.plant, servo.target
+def draw_steps(law: ControlLaw, figure: Figure) -> None:
+    plant, target = law.plant, law.reach
     reach = np.eye(len(target.miss)) - target.miss  # from a setpoint to the outputs that are held
     movable = np.diag(reach) >= np.diag(reach).max() / 2
     change = (reach * plant.y_spread)[
         :, movable.argmax()
     ]  # of the first output that the inputs can move well
-    notice = servo.tracking.integral_time if target.count else 0
+    notice = law.tracking.integral_time if law.N.any() else 0
     cases = {
-        "New setpoint": (change, 0 * plant.u_spread, 6 * target.time),
-        "Constant load": (0 * change, plant.u_spread / 4, 5 * (target.time + notice)),
+        "New setpoint": (change, 0 * plant.u_spread, 6 * law.response_time),
+        "Constant load": (0 * change, plant.u_spread / 4, 5 * (law.response_time + notice)),
     }
     panels = figure.subplots(2, 2, sharex="col")
     for (top, bottom), (title, (setpoint, load, steps)) in zip(panels.T, cases.items(), strict=True):
-        t, y, u = _response(servo, setpoint, load, steps)
+        t, y, u = _response(law, setpoint, load, steps)
         for name, signal, goal in zip(
             plant.output_names[:_SHOWN], (y / plant.y_spread).T, setpoint / plant.y_spread, strict=False
         ):
@@ -71,11 +72,13 @@ def draw_steps(servo: Servo, figure: Figure) -> None:
         axes.legend()
 
 
-def _response(servo: Servo, setpoint: Floats, load: Floats, steps: float) -> tuple[Any, ...]:
+def _response(law: ControlLaw, setpoint: Floats, load: Floats, steps: float) -> tuple[Any, ...]:
     """t, y − y_op and u − u_op on the implied plant, from rest."""
-    plant, stride = servo.plant.nominal.augmented(), int(steps // _POINTS) + 1
-    joint, K = servo.tracking.feedback.around(plant)
-    feedforward = servo.target.N @ setpoint
+    plant, stride = law.plant.nominal.augmented(), int(steps // _POINTS) + 1
+    joint, K = ObserverFeedback(
+        plant.with_matrices(law.F, law.G, law.C), law.tracking.M, law.tracking.K
+    ).around(plant)
+    feedforward = law.N @ setpoint
     final = joint.steady_states(K, joint.G @ feedforward + np.pad(plant.G @ load, (0, joint.n - plant.n)))
     jump, states = np.linalg.matrix_power(joint.F - joint.G @ K, stride), [0 * final]
     for _ in range(max(int(steps / stride), 10)):

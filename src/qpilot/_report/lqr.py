@@ -34,7 +34,7 @@ def fill(result: LQRResult, page: Page) -> None:
     )
     with page.figure(caption, 4) as figure:
         draw(result, figure)
-    fill_controller(result.servo(), page)
+    fill_controller(result.law(), page)
 
 
 def _fill_gains(result: LQRResult, page: Page) -> None:

@@ -12,7 +12,7 @@ TITLE = "A controller learned from measured outputs"
 
 
 def draw(result: OutputResult, figure: Figure) -> None:
-    draw_steps(result.servo(), figure)
+    draw_steps(result.law(), figure)
 
 
 def fill(result: OutputResult, page: Page) -> None:
@@ -29,7 +29,7 @@ def fill(result: OutputResult, page: Page) -> None:
     page.heading("Poles")
     with page.figure("Left: the sampled poles. Right: the slowest of them, close up.", 4) as figure:
         _draw_poles(result, figure)
-    fill_controller(result.servo(), page)
+    fill_controller(result.law(), page)
 
 
 def _draw_poles(result: OutputResult, figure: Figure) -> None:

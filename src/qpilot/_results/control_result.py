@@ -1,22 +1,30 @@
 """What the results for states, for outputs and online have in common."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from qpilot import _checks as checks
 from qpilot._checks import Limits
+from qpilot._control_law.description import ControlLaw
+from qpilot._control_law.law import ObserverFeedback
+from qpilot._control_law.loop import Loop, Responses
 from qpilot._control_law.regulator import Regulator
 from qpilot._control_law.servo import Servo
+from qpilot._control_law.youla import DEFAULT_MS
 from qpilot._data.arrays import prepare
+from qpilot._errors import InputError
 from qpilot._findings import Finding
 from qpilot._identify import forecast
 from qpilot._identify.identified import Identified
 from qpilot._linear.cost import Cost
 from qpilot._linear.state_space import StateSpace
 from qpilot._result import Result
-from qpilot._types import Floats
+from qpilot._results.robustness import Robustness
+from qpilot._types import Bools, Floats
 from qpilot._verdict.assessment import CONFIDENCE, integral_share
 from qpilot._wording import percent, refusals_in_words, sentence
 
@@ -93,26 +101,74 @@ class ControlResult(Result):
         """The plain optimum that `controller` starts from, on the plant that it is designed for."""
         return Regulator(self.identified, self.cost, self.K_sampled)
 
-    def servo(self) -> Servo:
-        """The whole law that `controller` runs."""
-        with refusals_in_words():
-            regulator = self.regulator()
-            return Servo.of(regulator, integral_share(regulator.plant.nominal, self.excess_cost))
+    def bare_law(self) -> tuple[ObserverFeedback, Identified] | None:
+        """The gain that users may run without `controller` and the plant to judge it on, if it is not the regulator."""
+        return None
 
-    def controller(self, setpoint: ArrayLike | None = None, u_limits: Limits | None = None) -> "Controller":
-        """A controller in the log's own units. With no setpoint, it holds the operating point."""
+    def law(self, ms: float | None = DEFAULT_MS, free: Bools | None = None) -> ControlLaw:
+        """The whole law that `controller` runs, with these outputs left free."""
+        with refusals_in_words():
+            return self._servo(ms, free).law()
+
+    def controller(
+        self,
+        setpoint: ArrayLike | None = None,
+        u_limits: Limits | None = None,
+        *,
+        ms: float | None = DEFAULT_MS,
+        rate_limits: ArrayLike | None = None,
+        y_limits: Limits | None = None,
+    ) -> "Controller":
+        """A controller in the log's own units. With no setpoint, it holds the operating point.
+
+        Args:
+            setpoint: What to hold the outputs at. NaN leaves one free.
+            u_limits, y_limits: (low, high) on the inputs and on the outputs.
+            ms: The largest peak of the sensitivity to allow. None gives the plain optimum.
+            rate_limits: The largest change of each input in a second.
+        """
         from qpilot._runtime.controller import Controller  # it loads the compiler
 
-        return Controller(self.servo(), setpoint, u_limits)
+        limits: dict[str, Any] = {"rate_limits": rate_limits, "y_limits": y_limits}
+        return Controller(self.law(ms), setpoint, u_limits, **limits, redesign=partial(self.law, ms))
+
+    @cached_property
+    def robustness(self) -> Robustness | None:
+        """The margins of `controller()` and their price. A doubtful result has none."""
+        if self.cause:
+            return None
+        with refusals_in_words():
+            servo = self._servo(DEFAULT_MS, None)
+        bare = self.bare_law()
+        plain = Loop.around(Responses(bare[1]), bare[0]) if bare else servo.regulator.loop
+        return Robustness.of(servo, plain, DEFAULT_MS)
+
+    def _servo(self, ms: float | None, free: Bools | None) -> Servo:
+        if ms is not None and not (ms := checks.positive("ms", ms)) > 1:
+            raise InputError(f"ms must be above 1, not {ms:g}: 1.4 is cautious, and 2 is bold.")
+        free = np.zeros(self.model.p, bool) if free is None else free
+        if (key := (ms, free.tobytes())) not in self._servos:
+            regulator = self.regulator()
+            share = integral_share(regulator.plant.nominal, self.excess_cost)
+            self._servos[key] = Servo.of(regulator, share, ms, free)
+        return self._servos[key]
+
+    @cached_property
+    def _servos(self) -> dict[tuple[float | None, bytes], Servo]:
+        return {}
 
     def summary(self) -> dict[str, Any]:
         names = (*self.figures, "dt", "delay", "u_op", "excess_cost", "notes", "validation")
         signals = {self.measured: self.identified.output_names, "inputs": self.identified.input_names}
-        return {name: getattr(self, name) for name in names} | signals | super().summary()
+        margins = {"margins": self.robustness and self.robustness.figures()}
+        return {name: getattr(self, name) for name in names} | margins | signals | super().summary()
 
     def _text(self, *law: str) -> str:
         """The verdict, these paragraphs on the law, and what is known of the data."""
         parts = [self.verdict, *law]
+        if self.robustness:
+            alone = "K_sampled alone" if self.model.L is None else "The plain optimum, controller(ms=None),"
+            parts.insert(1, self.robustness.text(alone))
         if self.validation:
             scores = ", ".join(f"{share:.1%} of {name}" for name, share in self.validation.items())
             parts.append(f"Of the variation in the other run, the model predicts {scores}.")

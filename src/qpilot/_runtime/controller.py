@@ -1,5 +1,9 @@
 """A learned law at work: measurements in, commands out, in the log's own units."""
 
+import copy
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -7,17 +11,16 @@ from numpy.typing import ArrayLike
 
 from qpilot import _checks as checks
 from qpilot._checks import Limits
-from qpilot._control_law import law
-from qpilot._control_law.servo import Mode, Servo
+from qpilot._control_law.description import ControlLaw, Mode
+from qpilot._control_law.loop import Loop
 from qpilot._errors import InputError, import_extra
 from qpilot._jit import entry_point
 from qpilot._labels import in_order
 from qpilot._linear.margins import Margins
-from qpilot._runtime.step import Registers, step
-from qpilot._types import Floats
+from qpilot._runtime.machine import COMMIT, FRESH, PROPOSE, Machine, step
+from qpilot._runtime.step import Registers
+from qpilot._types import HUGE, Bools, Floats
 from qpilot._wording import named
-
-_SLACK = 0.05  # of a signal's spread in the log: a setpoint may be out of reach by this much
 
 
 class Controller:
@@ -27,36 +30,63 @@ class Controller:
     add to its cost. Once it has a setpoint, the integral action is as quick as noise and margins allow.
     """
 
-    def __init__(self, servo: Servo, setpoint: ArrayLike | None, u_limits: Limits | None) -> None:
-        plant, feedback, model = servo.plant, servo.tracking.feedback, servo.tracking.feedback.model
-        self.servo, self.dt, self.y_op, self.u_op = servo, model.dt, model.y_op, model.u_op
+    _limiter: Any
+
+    def __init__(
+        self,
+        law: ControlLaw,
+        setpoint: ArrayLike | None = None,
+        u_limits: Limits | None = None,
+        *,
+        rate_limits: ArrayLike | None = None,
+        y_limits: Limits | None = None,
+        redesign: Callable[[Bools], ControlLaw] | None = None,
+    ) -> None:
+        """`redesign` gives the law that leaves some outputs free."""
+        plant, model, self._redesign = law.plant, law.plant.nominal, redesign
+        self.dt, self.y_op, self.u_op = model.dt, model.y_op, model.u_op
         self.output_names, self.input_names = plant.output_names, plant.input_names
-        self.y_slack, self.u_slack = _SLACK * plant.y_spread, _SLACK * plant.u_spread
-        sides: Any = u_limits
-        if isinstance(sides, tuple | list):
-            sides = [in_order("Each side of u_limits", side, self.input_names) for side in sides]
-        limits = checks.limits("u_limits", sides, model.m)
-        self._load(Registers.of(model, feedback.M, feedback.K, limits))
+        self._u_limits = _limits("u_limits", u_limits, self.input_names)
+        self._y_limits = _limits("y_limits", y_limits, self.output_names)
+        rates = np.inf if rate_limits is None else in_order("rate_limits", rate_limits, self.input_names)
+        self._rates = checks.vector("rate_limits", rates, model.m, finite=False)
+        if not (self._rates > 0).all():
+            raise InputError(f"rate_limits must be above zero, not {self._rates.tolist()}.")
+        self._install(law)
         self.setpoint = setpoint
         self.reset()
 
     @property
     def u_limits(self) -> tuple[Floats, Floats]:
-        return self._inputs["low"].copy(), self._inputs["high"].copy()
+        return self._u_limits[0].copy(), self._u_limits[1].copy()
+
+    @property
+    def y_limits(self) -> tuple[Floats, Floats]:
+        return self._y_limits[0].copy(), self._y_limits[1].copy()
+
+    @property
+    def rate_limits(self) -> Floats:
+        """The largest change of each input in a second."""
+        return self._rates.copy()
 
     @property
     def setpoint(self) -> Floats:
-        """What the outputs are held at. Assign to change it; None goes back to regulating at `y_op`."""
-        return self._setpoint.copy()
+        """What the outputs are held at; NaN leaves one free. Assign to change it. None goes back to regulating."""
+        pending = self._status["rows"][0]
+        return np.where(self.law.free, np.nan, self._rows[0] if pending else self._machine.aims["setpoint"])
 
     @setpoint.setter
     def setpoint(self, value: ArrayLike | None) -> None:
         value = in_order("setpoint", value, self.output_names)
-        wanted = self.y_op if value is None else checks.vector("setpoint", value, len(self.y_op))
-        self.require_holdable(wanted)
-        self._setpoint, self.tracks = wanted, value is not None
-        self._registers.observer[1] = self.servo.M(self._mode).T
-        self._inputs["feedforward"] = self.u_op + self.servo.target.N @ (wanted - self.y_op)
+        wanted = (
+            self.y_op if value is None else checks.vector("setpoint", value, len(self.y_op), finite=False)
+        )
+        law = self._law_for("setpoint", wanted[None])
+        if value is not None:
+            self.require_holdable(wanted, law)
+            self._warn_if_far(wanted)
+        self._aim(law, wanted[None], value is not None)
+        self._machine.aims["setpoint"] = self._rows[0]
 
     @property
     def integral_time(self) -> float:
@@ -66,39 +96,60 @@ class Controller:
     def reset(self, u: ArrayLike | None = None) -> None:
         """Start afresh from the next measurement. Given the input that now acts, start from that too."""
         first = (
-            self.u_op if u is None else checks.vector("u", in_order("u", u, self.input_names), len(self.u_op))
+            self._holding(self.law, self.y_op)
+            if u is None
+            else checks.vector("u", in_order("u", u, self.input_names), len(self.u_op))
         )
-        self._inputs["u"], self._inputs["added"] = np.clip(first, *self.u_limits), 0
-        self._started, self._takes_over = False, u is not None
+        self._commands[:], self._registers.inputs["added"] = np.clip(first, *self._u_limits), 0
+        self._status["phase"], self._status["takes_over"] = FRESH, u is not None
 
-    def step(self, y: ArrayLike) -> Floats:
-        """The input to hold until the next call. If `y` holds NaN or infinity, it is the last one again."""
-        measured = checks.numbers("y", in_order("y", y, self.output_names), finite=False).ravel()
-        if len(measured) != len(self.y_op):
-            names = ", ".join(self.output_names)
-            raise InputError(f"y has {len(measured)} entries, but needs {len(self.y_op)}: {names}.")
-        self._registers.outputs["y"] = measured
-        if self._started:
-            self._step()
-        elif np.isfinite(measured).all():
-            self._start(measured - self.y_op)
-        u: Floats = self._inputs["u"].copy()
+    def step(
+        self,
+        y: ArrayLike,
+        applied: ArrayLike | None = None,
+        d: ArrayLike | None = None,
+        reference: ArrayLike | None = None,
+    ) -> Floats:
+        """The input to hold until the next call. If `y` holds NaN or infinity, it is the last one again.
+
+        Args:
+            y: The measurements.
+            applied: The input that acted since the last step, if it was not the one asked for.
+            d: The measured disturbances now. Without them, they are taken to be as they last were.
+            reference: Rows of setpoints: the first is for now, and the rest for the samples to come.
+        """
+        measured = _row("y", y, self.output_names)
+        acted = None if applied is None else _row("applied", applied, self.input_names)
+        loads = None if d is None else _row("d", d, self.law.disturbance_names)
+        if reference is not None:
+            self._take_reference(reference)
+        self._y[:] = measured
+        if acted is not None:
+            self._applied[:] = acted
+        if loads is not None:
+            self._d[:] = loads
+        if self._limiter is None:
+            used = self._whole_step()
+        elif used := self._propose():
+            self._limit()
+            self._commit()
+        if not used:
+            self._applied[:] = np.nan
+        u: Floats = self._commands.copy()
         return u
 
     def margins(self) -> list[Margins]:
         """The gain, phase and delay margins at each input, on the plant that the data imply."""
-        return law.margins(self._mode.feedback, self.servo.plant.nominal)
+        return Loop.of(self.law, self._mode).margins()
+
+    @property
+    def ms(self) -> float:
+        """The peak of the sensitivity, on the plant that the data imply."""
+        return Loop.of(self.law, self._mode).peak()
 
     def state_space(self, with_setpoint: bool = False) -> tuple[Floats, Floats, Floats, Floats]:
         """A, B, C and D from y − y_op to u − u_op, without limits. `with_setpoint` adds the inputs r − y_op."""
-        feedback, model = self._mode.feedback, self._mode.feedback.model
-        n, p = model.n, model.p
-        # ẑ, u and the next z, each from [z; y; r]
-        estimate = np.hstack([np.eye(n) - feedback.M @ model.C, feedback.M, np.zeros((n, p))])
-        command = np.pad(self.servo.target.N, ((0, 0), (n + p, 0))) - feedback.K @ estimate
-        following = model.F @ estimate + model.G @ command
-        inputs = slice(n, None if with_setpoint else n + p)
-        return following[:, :n], following[:, inputs], command[:, :n], command[:, inputs]
+        return self.law.state_space(self._mode, with_setpoint)
 
     def to_control(self, with_setpoint: bool = False) -> Any:
         """`state_space` as a python-control system. Its sign is included, so close the loop with `sign=+1`."""
@@ -107,45 +158,144 @@ class Controller:
         outputs = [f"u[{i}]" for i in range(len(self.u_op))]
         return control.ss(*self.state_space(with_setpoint), self.dt, inputs=inputs, outputs=outputs)
 
-    def require_holdable(self, setpoint: Floats) -> None:
+    def require_holdable(self, setpoint: Floats, law: ControlLaw | None = None) -> None:
         """Raise InputError, with the cause, unless a constant input within the limits holds this setpoint."""
-        target, r = self.servo.target, setpoint - self.y_op
-        refusal = f"The inputs cannot hold {named(self.output_names, setpoint)}:"
-        miss = target.miss @ r
-        if (np.abs(miss) > self.y_slack + target.doubt @ np.abs(r)).any():
+        law = law or self.law
+        reach, r = law.reach, np.where(law.free, 0, setpoint - self.y_op)
+        miss = reach.miss @ r
+        if (np.abs(miss) > reach.y_slack + reach.doubt @ np.abs(r)).any():
             raise InputError(
-                f"{refusal} as far as the log shows, no constant input keeps the plant there. The nearest "
-                f"setpoint that they can hold is {named(self.output_names, setpoint - miss)}."
+                f"The inputs cannot hold {named(self.output_names, setpoint)}: as far as the log shows, no "
+                "constant input keeps the plant there. The nearest setpoint that they can hold is "
+                f"{named(self.output_names, setpoint - miss)}. NaN leaves an output free."
             )
-        u, (low, high) = self.u_op + target.effort @ r, self.u_limits
-        for j in np.flatnonzero(np.abs(u - u.clip(low, high)) > self.u_slack):
+        u, (low, high) = self._holding(law, self.y_op + r), self._u_limits
+        for j in np.flatnonzero(np.abs(u - u.clip(low, high)) > reach.u_slack):
             raise InputError(
-                f"{refusal} that takes {self.input_names[j]} = {u[j]:.4g}, outside its limits of {low[j]:g} to "
-                f"{high[j]:g}. Choose a nearer setpoint, or wider limits."
+                f"The inputs cannot hold {named(self.output_names, setpoint)}: that takes {self.input_names[j]} = "
+                f"{u[j]:.4g}, outside its limits of {low[j]:g} to {high[j]:g}. Choose a nearer setpoint, or wider "
+                "limits."
             )
 
     def __repr__(self) -> str:
-        return f"Controller holding {named(self.output_names, self._setpoint)}, every {self.dt:.6g} s"
+        return f"Controller holding {named(self.output_names, self.setpoint)}, every {self.dt:.6g} s"
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_step": None}
+        return vars(self) | dict.fromkeys(("_whole_step", "_propose", "_commit"))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
-        self._load(Registers(*(array.copy() for array in self._registers)))  # a copy runs on its own
+        vars(self).update(state)  # a copy runs on its own
+        self._limiter = copy.deepcopy(self._limiter)
+        self._load(Registers(*map(np.copy, self._registers)), Machine(*map(np.copy, self._machine)))
 
     @property
     def _mode(self) -> Mode:
-        return self.servo.tracking if self.tracks else self.servo.regulating
+        return self.law.tracking if self.tracks else self.law.regulating
 
-    def _load(self, registers: Registers) -> None:
-        self._registers, self._inputs = registers, registers.inputs
-        self._step = entry_point(step, registers, self.servo.fade, False)
+    def _install(self, law: ControlLaw) -> None:
+        model = law.plant.nominal
+        own = replace(model.with_matrices(law.F, law.G, law.C), y_op=law.w_op)
+        self.law, self.tracks, self._has_warned = law, False, False
+        self._limiter = None
+        registers = Registers.of(own, law.regulating.M, law.regulating.K, self._u_limits)
+        self._load(registers, Machine.of(law, self._u_limits, self._rates * self.dt))
 
-    def _start(self, y: Floats) -> None:
-        """The first step, as if the plant had been at this measurement for a while."""
-        z = self.servo.start @ y
-        if self._takes_over and self.tracks:
-            z += self.servo.takeover @ (self._inputs["u"] - self.u_op - self.servo.target.effort @ y)
-        self._registers.states["z"] = z
-        self._started = bool(entry_point(step, self._registers, self.servo.fade, self._takes_over)())
+    def _load(self, registers: Registers, machine: Machine) -> None:
+        self._registers, self._machine, self._status = registers, machine, machine.status
+        self._y, self._d = np.split(machine.readings["value"], [len(self.y_op)])
+        self._commands, self._applied = machine.actuators["command"], machine.actuators["applied"]
+        self._rows, self._given = machine.rows[1:], machine.status["rows"]
+        self._whole_step, self._propose, self._commit = (
+            entry_point(step, registers, machine, stages) for stages in (PROPOSE | COMMIT, PROPOSE, COMMIT)
+        )
+
+    def _limit(self) -> None:
+        """Let the constrained solver change the command, in deviations of the linear plant's input."""
+        inputs, offset = self._registers.inputs, self._machine.actuators["offset"] + self.u_op
+        low, high = (self.law.effect(side) - offset for side in self._u_limits)
+        previous = self.law.effect(self._commands) - offset
+        wanted = inputs["wanted"] - self.u_op
+        self._limiter(self.tracks, self._registers.states["estimate"], wanted, previous, low, high)
+        inputs["wanted"] = self.u_op + wanted
+
+    def _take_reference(self, reference: ArrayLike) -> None:
+        p = len(self.y_op)
+        rows = checks.numbers("reference", in_order("reference", reference, self.output_names), finite=False)
+        rows = rows.reshape(-1, p) if rows.ndim < 2 and (p == 1 or rows.size == p) else rows
+        if rows.ndim != 2 or rows.shape[1] != p or not len(rows):
+            names = ", ".join(self.output_names)
+            raise InputError(f"reference has shape {rows.shape}, but needs rows of {p}: {names}.")
+        self._aim(self._law_for("reference", rows[: len(self._rows)]), rows, True)
+
+    def _law_for(self, name: str, rows: Floats) -> ControlLaw:
+        """The law that leaves free the outputs which are NaN in these rows."""
+        if self._counts_all and np.abs(rows).max() < HUGE:
+            return self.law
+        free = np.isnan(rows[0])
+        if not np.abs(rows[:, ~free]).max(initial=0) < HUGE:
+            raise InputError(
+                f"{name} must be finite, but for NaN in each row of an output that is left free."
+            )
+        if free.all():
+            raise InputError(f"{name} is NaN for every output, which leaves nothing to hold.")
+        if (free == self.law.free).all() or (self._redesign is None and self.law.free[free].all()):
+            return self.law
+        if self._redesign is None:
+            raise InputError(f"This controller cannot leave an output free, so {name} must not hold NaN.")
+        return self._redesign(free)
+
+    @property
+    def _counts_all(self) -> bool:
+        return self._redesign is None or not self.law.free.any()
+
+    def _aim(self, law: ControlLaw, rows: Floats, tracks: bool) -> None:
+        if law is not self.law:  # it takes over from the last command
+            last, loads = None if self._status["phase"][0] == FRESH else self._commands.copy(), self._d
+            was_to_take_over = self._commands.copy() if self._status["takes_over"][0] else None
+            self._install(law)
+            self.reset(was_to_take_over if last is None else last)
+            self._d[:], self._machine.aims["setpoint"] = loads, rows[0]
+        if tracks != self.tracks:
+            self.tracks = self._status["tracks"] = tracks
+            self._registers.observer[1], self._registers.K[...] = self._mode.M.T, self._mode.K
+        self._given[0] = count = min(len(rows), len(self._rows))
+        self._rows[:count] = rows[:count]
+
+    def _holding(self, law: ControlLaw, setpoint: Floats) -> Floats:
+        """The command that holds this setpoint."""
+        effect = self.u_op + law.reach.effort @ (setpoint - self.y_op)
+        if law.motor:
+            effect[0] += law.motor.load(setpoint[law.motor.output])
+        return law.command(effect)
+
+    def _warn_if_far(self, setpoint: Floats) -> None:
+        """Once, since a setpoint may be assigned at every step."""
+        low, high = self.law.reach.familiar
+        if not self._has_warned and (far := np.flatnonzero((setpoint < low) | (setpoint > high))).size:
+            self._has_warned = True
+            warnings.warn(
+                f"The setpoint {named([self.output_names[i] for i in far], setpoint[far])} is far outside the "
+                "logged range. The plant may behave otherwise there: record a log nearer to it.",
+                stacklevel=3,
+            )
+
+
+def _limits(name: str, value: Any, names: Sequence[str]) -> Floats:
+    if isinstance(value, tuple | list):
+        value = [in_order(f"Each side of {name}", side, names) for side in value]
+    return checks.limits(name, value, len(names))
+
+
+def _row(name: str, value: Any, names: Sequence[str]) -> Any:
+    """One number for each name."""
+    if type(value) is np.ndarray and value.dtype == float and value.shape == (len(names),):
+        return value
+    if isinstance(value, float) and len(names) == 1:
+        return value
+    row = checks.numbers(name, in_order(name, value, names), finite=False).ravel()
+    if len(row) != len(names):
+        needed = (
+            f"needs {len(names)}: {', '.join(names)}" if names else "the log had no measured disturbances"
+        )
+        raise InputError(f"{name} has {len(row)} entries, but {needed}.")
+    return row

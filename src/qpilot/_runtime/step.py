@@ -1,4 +1,4 @@
-"""The arithmetic of one step, for every controller in Python. The exported C does the same.
+"""The linear arithmetic of one step, which `Controller` and the online agent share.
 
 ẑ = z + M (y − y_op − C z)        u = clip(feedforward − K ẑ + added)        z[k+1] = F ẑ + G (u − u_op) + drift
 """
@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpilot._jit import tick_helper, tick_kernel
+from qpilot._jit import tick_helper
 from qpilot._linear.state_space import StateSpace
 from qpilot._types import HUGE, Floats
 
@@ -82,19 +82,3 @@ def predict(FG: Floats, states: Any, inputs: Any) -> None:
             state.z += FG[i, j] * states[j].estimate
         for j in range(len(inputs)):
             state.z += FG[i, len(states) + j] * (inputs[j].u - inputs[j].u_op)
-
-
-@tick_kernel
-def step(r: Registers, fade: float, takes_over: bool) -> bool:
-    """Whether the reading was of use; if not, nothing changes. To take over, the bump is what keeps u as it is."""
-    usable = is_complete(r.outputs)
-    correct(r.observer, r.outputs, r.states)
-    feed_back(r.K, r.states, r.inputs)
-    for channel in r.inputs:
-        usable &= abs(channel.wanted) < HUGE
-    if usable:
-        for channel in r.inputs:
-            channel.added = channel.u - channel.wanted if takes_over else fade * channel.added
-        saturate(r.inputs)
-        predict(r.FG, r.states, r.inputs)
-    return usable

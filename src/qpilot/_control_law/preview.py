@@ -1,0 +1,53 @@
+"""The feedforward for a moving reference: the filter on the rows to come that makes the outputs follow it.
+
+It is a least-squares inverse of the closed loop. Errors count as (ω_b / ω)³, so that ramps and parabolas are followed
+with none, and effort takes over above ω_b, so that corners, dead time and zeros in the wrong half-plane stay cheap.
+"""
+
+import numpy as np
+
+from qpilot._control_law.loop import Responses
+from qpilot._linear.frequency import Complexes
+from qpilot._types import Floats
+
+_QUICKER = 3.0  # ω_b, over the speed of the loop's own response to a setpoint...
+_SMALL_MOVE = 0.1  # ... or where a spread of input moves y by this share of a spread, if that is higher
+_FASTEST = 1.2  # radians a sample
+_EXACT_BELOW = 0.003  # of ω_b; the weight on errors grows no further
+_AHEAD, _KNOT_SPACING = (
+    8,
+    0.5,
+)  # over ω_b: how far it looks past the delay, and the steps of the filter's shape
+_MOST_UNKNOWNS = 400
+
+
+def preview_gains(
+    responses: Responses, of_added: Complexes, of_reference: Complexes, held: Floats, time: float
+) -> Floats:
+    """`Preview.gains`, from the responses of v to `added` and to r, and the matrix from r to the steady y."""
+    plant, P, grid = responses.plant, responses.nominal, responses.grid
+    model, delay = plant.nominal, max(plant.nominal.delay)
+    judged = held / plant.y_spread[:, None]
+    moved = np.linalg.norm(judged @ P * plant.u_spread, axis=(1, 2))
+    if not moved.any():
+        return np.zeros((0, model.m, model.p))
+    own_time = max(time - 2 * delay, 1.0)
+    speed = min(max(_QUICKER / own_time, grid.omega[np.argmax(moved < _SMALL_MOVE)]), _FASTEST)
+    length = delay + int(np.ceil(_AHEAD / speed))
+
+    # The gains run straight between knots.
+    knots = min(length, int(length * speed / _KNOT_SPACING) + 1, _MOST_UNKNOWNS // model.m)
+    places = np.linspace(0, knots - 1, length)
+    shapes = np.maximum(1 - np.abs(places[:, None] - np.arange(knots)), 0)
+    used = grid.omega > _EXACT_BELOW**2 * speed
+    ahead = np.expm1(1j * np.outer(grid.omega[used], np.arange(1, length + 1))) @ shapes
+
+    distance, root = np.maximum(np.abs(grid.change[used]), _EXACT_BELOW * speed), np.sqrt(grid.weights[used])
+    on_error = (root * (speed / distance) ** 3)[:, None, None] * judged
+    on_effort = (root * np.interp(speed, grid.omega, moved))[:, None, None] * np.diag(1 / plant.u_spread)
+    of_input = np.concatenate([on_error @ P[used], on_effort], axis=1)
+    wanted = np.pad(on_error, ((0, 0), (0, model.m), (0, 0))) - of_input @ of_reference[used]
+    columns = np.einsum("fk,fri->frki", ahead, of_input @ of_added[used] * plant.u_spread)
+    A, b = columns.reshape(-1, knots * model.m), wanted.reshape(-1, model.p)
+    weights = np.linalg.lstsq(np.vstack([A.real, A.imag]), np.vstack([b.real, b.imag]))[0]
+    return np.tensordot(shapes, weights.reshape(knots, model.m, -1) * plant.u_spread[:, None], 1)

@@ -1,0 +1,82 @@
+"""The margins of a result's controller and their price, as figures and in words."""
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from qpilot._control_law.loop import Loop
+from qpilot._control_law.servo import Servo
+from qpilot._control_law.youla import LATE_PEAK
+from qpilot._linear.margins import Margins
+from qpilot._wording import percent
+
+_WORTH_SAYING = 1.05  # times the limit
+
+
+@dataclass(frozen=True)
+class LoopMargins:
+    """The worst over the inputs, on the plant that the data imply."""
+
+    ms: float  # the peak of the sensitivity
+    ms_bound: float  # the same with 95% confidence; infinite if the loop may be unstable
+    gain_down: float
+    gain_up: float
+    phase: float
+    delay: float
+
+    @classmethod
+    def of(cls, *loops: Loop) -> "LoopMargins":
+        each: list[Margins] = [margins for loop in loops for margins in loop.margins()]
+        return cls(
+            ms=max(loop.peak() for loop in loops),
+            ms_bound=max(loop.likely_peak() for loop in loops),
+            gain_down=max(margins.gain_down for margins in each),
+            gain_up=min(margins.gain_up for margins in each),
+            phase=min(margins.phase for margins in each),
+            delay=min(margins.delay for margins in each),
+        )
+
+    def __str__(self) -> str:
+        gain = f"{self.gain_down:.2g} to {self.gain_up:.3g} times"
+        gain = f"any factor from {self.gain_down:.2g} up" if math.isinf(self.gain_up) else gain
+        phase = (
+            "" if math.isinf(self.phase) else f", {self.phase:.0f} degrees or {self.delay:.3g} s more delay"
+        )
+        return f"its sensitivity peaks at {self.ms:.3g}, and it bears {gain} the gain{phase}"
+
+
+@dataclass(frozen=True)
+class Robustness:
+    """Of `controller()` in both of its modes, and of the plain optimum."""
+
+    limit: float
+    controller: LoopMargins
+    plain: LoopMargins
+    price: float  # what the margins add to the regulator's cost, as a share
+    fragile: bool  # whether the plain optimum breaks the limit, or fails with one more sample of delay
+
+    @classmethod
+    def of(cls, servo: Servo, plain: Loop, limit: float) -> "Robustness":
+        bare = LoopMargins.of(plain)
+        fragile = bare.ms_bound > _WORTH_SAYING * limit or plain.late_peak() > LATE_PEAK
+        kept = LoopMargins.of(servo.regulating.loop, servo.tracking.loop)
+        return cls(limit, kept, bare, servo.regulating.price, fragile)
+
+    def figures(self) -> dict[str, Any]:
+        return asdict(self.controller) | {
+            "price": self.price,
+            "fragile": self.fragile,
+            "plain": asdict(self.plain),
+        }
+
+    def text(self, plain_name: str) -> str:
+        parts = [f"The margins of controller() and of the export: {self.controller}."]
+        if self.controller.ms_bound > self.limit:
+            parts.append(f"This plant and log do not allow a sure peak of {self.limit:g} at a fair price.")
+        parts.append(f"They add {percent(self.price)} to the cost." if self.price else "They cost nothing.")
+        if self.fragile:
+            doubt = f" The data allow a peak of {self.plain.ms_bound:.3g}." * (
+                self.plain.ms <= self.limit < self.plain.ms_bound
+            )
+            parts.append(f"{plain_name} would be fragile: {self.plain}.{doubt}")
+        return " ".join(parts)

@@ -1,0 +1,229 @@
+"""A `ControlLaw` at work, compiled. The exported C does the same, in the same order."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qpilot._control_law.description import GATE_GROWTH, ControlLaw
+from qpilot._jit import tick_helper, tick_kernel
+from qpilot._linear.statics import Motor
+from qpilot._runtime.step import Registers, correct, feed_back, predict
+from qpilot._types import HUGE, Floats
+
+FRESH, PROVISIONAL, RUNNING = range(3)  # a first reading stays in doubt until another agrees with it
+PROPOSE, COMMIT = 1, 2  # the halves of a step, between which a constrained solver may change `wanted`
+
+_READING = [(name, float) for name in ("value", "held", "surprise", "gate", "least_gate", "turn")]
+# The registers' inputs are the linear plant's. These are the actuators', in the log's units.
+_ACTUATOR = [(name, float) for name in ("command", "applied", "low", "high", "stride", "offset", "lead")]
+_AIM = [(name, float) for name in ("setpoint", "counts")]
+_STATUS = [
+    *((name, np.int64) for name in ("phase", "tracks", "takes_over", "rows")),
+    *((name, np.int64) for name in ("output", "is_position", "lead")),
+    *((name, float) for name in ("fade", "ks", "kg", "scale", "angle", "friction", "ahead")),
+]
+
+
+class Machine(NamedTuple):
+    """A law's numbers and its state, which are changed in place."""
+
+    readings: Any
+    actuators: Any
+    aims: Any
+    status: Any
+    rows: Floats  # of the reference, after the last setpoint
+    to_input: Floats  # N, the preview's gains, and last the steady effort
+    to_state: Floats  # [E, Z, H, takeover, start]
+    curves: Floats  # for each input, commands over effects; without columns if there are none
+
+    @classmethod
+    def of(cls, law: ControlLaw, limits: Floats, strides: Floats) -> "Machine":
+        (m, p), motor = law.N.shape, law.motor or Motor(0, 0, 0, 0)
+        readings, actuators = np.zeros(len(law.C), _READING), np.zeros(m, _ACTUATOR)
+        aims, status = np.zeros(p, _AIM), np.zeros(1, _STATUS)
+        readings["value"] = readings["held"] = law.w_op
+        readings["least_gate"], readings["turn"], aims["counts"] = law.gate, law.turn, ~law.free
+        (actuators["low"], actuators["high"]), actuators["stride"], actuators["applied"] = (
+            limits,
+            strides,
+            np.nan,
+        )
+        status["fade"], status["angle"] = law.fade, motor.phase
+        for name in ("ks", "kg", "scale", "output", "is_position", "lead"):
+            status[name] = getattr(motor, name)
+
+        curves = np.full((m, 2, max((len(curve.commands) for curve in law.curves), default=0)), np.inf)
+        for table, curve in zip(curves, law.curves, strict=False):
+            table[:, : len(curve.commands)] = curve.commands, curve.effects
+        rows = np.zeros((max(len(law.preview.gains), motor.lead + 1) + 2, p))
+        to_input = np.array([law.N, *law.preview.gains, law.reach.effort])
+        to_state = np.hstack([law.E, law.preview.Z, law.H, law.takeover, law.start])
+        return cls(readings, actuators, aims, status, rows, to_input, to_state, curves)
+
+
+@tick_kernel
+def step(r: Registers, machine: Machine, stages: int) -> bool:
+    """Whether the reading was of use. If not, nothing changes."""
+    if stages & PROPOSE:
+        for i in range(len(machine.aims)):
+            if not abs(machine.readings[i].value) < HUGE:
+                return False
+        _hear(r, machine)
+        if machine.status[0].rows:
+            _follow(r, machine)
+        _propose(r, machine)
+    if stages & COMMIT:
+        _commit(r, machine)
+    return True
+
+
+@tick_helper
+def _hear(r: Registers, machine: Machine) -> None:
+    """Put the prediction right, where another input acted than the one that it was made for."""
+    n = len(r.states)
+    for j, actuator in enumerate(machine.actuators):
+        if abs(actuator.applied) < HUGE:
+            heard = _along(machine.curves, j, 0, actuator.applied) - actuator.offset
+            for i, state in enumerate(r.states):
+                state.z += r.FG[i, n + j] * (heard - r.inputs[j].u)
+            actuator.command, r.inputs[j].u = actuator.applied, heard
+        actuator.applied = np.nan
+
+
+@tick_helper
+def _follow(r: Registers, machine: Machine) -> None:
+    """From the rows of the reference to the feedforward. Rows that are not given go on at a cautious slope."""
+    status, rows, p = machine.status[0], machine.rows, len(machine.aims)
+    given = status.rows
+    for i, aim in enumerate(machine.aims):
+        rows[0, i], aim.setpoint, slope = aim.setpoint, rows[1, i], 0.0
+        if given > 1:
+            newer, older = rows[given, i] - rows[given - 1, i], rows[given - 1, i] - rows[given - 2, i]
+            slope = 0.0 if newer * older <= 0 else newer if abs(newer) < abs(older) else older
+        for k in range(given + 1, len(rows)):
+            rows[k, i] = rows[k - 1, i] + slope
+
+    for j, channel in enumerate(r.inputs):
+        steady = lead = 0.0
+        for i, aim in enumerate(machine.aims):
+            if aim.counts:
+                steady += machine.to_input[0, j, i] * (aim.setpoint - r.outputs[i].y_op)
+                for k in range(1, len(machine.to_input) - 1):
+                    lead += machine.to_input[k, j, i] * (rows[k + 1, i] - aim.setpoint)
+        channel.feedforward, machine.actuators[j].lead = channel.u_op + steady + lead, lead
+    for k, state in enumerate(r.states):
+        state.drift = 0.0
+        for i, aim in enumerate(machine.aims):
+            if aim.counts:
+                state.drift += machine.to_state[k, i] * (aim.setpoint - r.outputs[i].y_op)
+                state.drift += machine.to_state[k, p + i] * (rows[2, i] - aim.setpoint)
+
+    status.friction = status.ahead = 0.0
+    if machine.aims[status.output].counts:
+        then, later = rows[status.lead + 1, status.output], rows[status.lead + 2, status.output]
+        status.friction = status.ks * np.sign(later - then if status.is_position else then)
+        status.ahead = then - rows[1, status.output]
+    status.rows = 1 if given > 1 else 0  # with no new rows, the next step holds this setpoint
+
+
+@tick_helper
+def _propose(r: Registers, machine: Machine) -> None:
+    status = machine.status[0]
+    is_wild = _surprise(r, machine)
+    starts = status.phase == FRESH or (status.phase == PROVISIONAL and is_wild)
+    for i, reading in enumerate(machine.readings):
+        if starts:
+            reading.gate = reading.least_gate if status.phase == FRESH else GATE_GROWTH * reading.gate
+            aim = machine.aims[i].setpoint if i < len(machine.aims) else 0.0
+            r.outputs[i].y = (
+                aim + _wrapped(reading.held - aim, reading.turn) if reading.turn else reading.held
+            )
+        elif abs(reading.surprise) > reading.gate:
+            r.outputs[i].y -= reading.surprise
+            reading.gate *= GATE_GROWTH
+        else:
+            reading.gate = max(
+                reading.least_gate, GATE_GROWTH * abs(reading.surprise), reading.gate / GATE_GROWTH
+            )
+    status.phase = PROVISIONAL if starts else RUNNING
+
+    if status.ks or status.kg:
+        angle = status.scale * (r.outputs[status.output].y + status.ahead) + status.angle
+        machine.actuators[0].offset = status.friction + status.kg * np.cos(angle)
+    if starts:
+        _start(r, machine)
+    correct(r.observer, r.outputs, r.states)
+    feed_back(r.K, r.states, r.inputs)
+    for channel in r.inputs:
+        channel.added = (
+            channel.u - channel.wanted if starts and status.takes_over else status.fade * channel.added
+        )
+        channel.wanted += channel.added
+
+
+@tick_helper
+def _surprise(r: Registers, machine: Machine) -> bool:
+    """Whether any reading is wild. One that wraps around is taken at the turn nearest to its prediction."""
+    is_wild = False
+    for k, reading in enumerate(machine.readings):
+        if abs(reading.value) < HUGE:
+            reading.held = reading.value
+        expected = r.outputs[k].y_op
+        for i, state in enumerate(r.states):
+            expected += r.observer[0, k, i] * state.z
+        reading.surprise = _wrapped(reading.held - expected, reading.turn)
+        r.outputs[k].y = expected + reading.surprise if reading.turn else reading.held
+        is_wild |= abs(reading.surprise) > reading.gate
+    return is_wild
+
+
+@tick_helper
+def _start(r: Registers, machine: Machine) -> None:
+    """As if the plant had been at these readings for a while."""
+    status, p, m = machine.status[0], len(machine.aims), len(r.inputs)
+    for k, state in enumerate(r.states):
+        state.z = 0.0
+        for i, output in enumerate(r.outputs):
+            state.z += machine.to_state[k, 2 * (p + m) + i] * (output.y - output.y_op)
+    for j, channel in enumerate(r.inputs):
+        channel.u = _along(machine.curves, j, 0, machine.actuators[j].command) - machine.actuators[j].offset
+        unexplained = channel.u - channel.u_op
+        for i in range(p):
+            unexplained -= machine.to_input[-1, j, i] * (r.outputs[i].y - r.outputs[i].y_op)
+        for k in range(len(r.states) if status.takes_over and status.tracks else 0):
+            r.states[k].z += machine.to_state[k, 2 * p + m + j] * unexplained
+
+
+@tick_helper
+def _commit(r: Registers, machine: Machine) -> None:
+    first = 2 * len(machine.aims)
+    for j, actuator in enumerate(machine.actuators):
+        command = _along(machine.curves, j, 1, r.inputs[j].wanted + actuator.offset)
+        if not abs(command) < np.inf:
+            command = actuator.command
+        command = min(max(command, actuator.command - actuator.stride), actuator.command + actuator.stride)
+        actuator.command = min(max(command, actuator.low), actuator.high)
+        r.inputs[j].u = _along(machine.curves, j, 0, actuator.command) - actuator.offset
+    predict(r.FG, r.states, r.inputs)
+    for k, state in enumerate(r.states):
+        for j, actuator in enumerate(machine.actuators):
+            state.z += machine.to_state[k, first + j] * (actuator.lead + r.inputs[j].added)
+
+
+@tick_helper
+def _wrapped(difference: float, turn: float) -> float:
+    return difference - turn * np.floor(difference / turn + 0.5) if turn else difference
+
+
+@tick_helper
+def _along(curves: Floats, j: int, given: int, x: float) -> float:
+    """Along input j's curve: from a command to its effect if `given` is 0, and back if it is 1."""
+    if not curves.shape[2]:
+        return x
+    i = 1
+    while i + 1 < curves.shape[2] and curves[j, given, i] < x and curves[j, given, i + 1] < np.inf:
+        i += 1
+    share = (x - curves[j, given, i - 1]) / (curves[j, given, i] - curves[j, given, i - 1])
+    return float(
+        curves[j, 1 - given, i - 1] + share * (curves[j, 1 - given, i] - curves[j, 1 - given, i - 1])
+    )

@@ -46,13 +46,19 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
     "noise-free": "The log is free of noise.",
     "sensor-noise": lambda shares: f"Sensor noise, as a share of each state's spread: {_shares(shares)}.",
     "between-rows": "The inputs are {inputs} between rows.",
-    "delay": lambda input, samples, seconds: (
-        f"{input} acts after a delay of {samples} sample{'s' * (samples > 1)} ({seconds:.3g} s)."
+    "delay": lambda input, samples, seconds, within=0: (
+        f"{input} acts after a delay of {samples} sample{'s' * (samples > 1)} ({seconds:.4g} s)"
+        + (f", give or take {within:.2g} s." if within else ".")
     ),
     "lag": "{input} acts through a lag of about {seconds:.2g} s, which the bound allows for.",
     "nonlinear-state": "Nonlinearity can explain " + _ALLOWED_FOR,
     "unmeasured-dynamics": "Unmeasured dynamics can explain " + _ALLOWED_FOR,
     "order": "The last {history} samples serve as the state, reduced to order {order}.",
+    "process-model": "A process model of order {order} fits the steps. Drift is {drift:.1%} of the spread.",
+    "dead-time-range": (
+        "The dead time of {input} lies between {low:.3g} and {high:.3g} s: the log cannot tell it from small lags."
+    ),
+    "uneven-gain": "The gain to {output} differs by about {share:.0%} from step to step, and the bound allows for it.",
     "innovations": lambda shares: f"What they cannot foretell, over each output's spread: {_shares(shares)}.",
     "nonlinear-outputs": "Nonlinearity foretells {share:.1%} as much as the inputs do.",
     "event": lambda kind, time, count: (
@@ -105,6 +111,7 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
         "There is too much noise, most of all in {output}, for how far the inputs moved the plant. Log for longer, "
         "or with a larger probe; `qpilot probe --from RESULT` aims one at what is least sure."
     ),
+    "small-steps": "The steps of {inputs} are too small or short for the noise and drift. Step further, or again.",
     "short-run": "Run for longer, or with a larger probe.",
     "hidden-states": f"The plant has hidden states: the next {{state}} depends on the past, {_HIDDEN}",
     "hidden-lag": f"The plant has hidden states: {{input}} acts through a lag, {_HIDDEN}",

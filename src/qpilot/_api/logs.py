@@ -78,7 +78,7 @@ def learn_output_lqr(
 
     `y` holds the measured outputs, (samples, p). The other arguments and the errors are those of `learn_lqr`.
     """
-    from qpilot._identify.outputs.estimator import identify  # it loads the compiler
+    from qpilot._identify.choice import identify  # it loads the compiler
 
     with refusals_in_words():
         data = prepare(t, y, u, output_names, input_names, "y")

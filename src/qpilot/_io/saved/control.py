@@ -25,7 +25,7 @@ RECORDS = (
     Record("finding", Finding, "code data", read=_finding),
     Record("refusal", Result, "cause causes"),
     Record("weights", Cost, "Q R N discrete"),
-    Record("timing", Timing, "delay lag smooth"),
+    Record("timing", Timing, "delay lag smooth slots"),
     Record("model", StateSpace, "F G C L dt timing y_op u_op drift noise sensor_noise"),
     Record("excerpt", Excerpt, "t y u forecast"),
     Record(

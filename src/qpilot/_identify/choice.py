@@ -1,0 +1,71 @@
+"""Which estimator a log of outputs goes to: the general one, or a process model where that suits the log better."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from qpilot._data.dataset import Dataset
+from qpilot._findings import Refusal
+from qpilot._identify import excitation
+from qpilot._identify.identified import Identified
+from qpilot._identify.outputs import diagnostics
+from qpilot._identify.outputs import estimator as general
+from qpilot._identify.outputs.order_search import SEARCHED_ROWS
+from qpilot._identify.process import bumps
+
+_ROWS_PER_MOVE, _MANY_MOVES = 10, 30  # an input that is held so long, and moves no more often, is stepped
+_FEW_MOVES = 8  # with no more than these, a long history has too little to learn from
+_LONG_WAIT = 20  # rows; the general estimator's history may not span a longer dead time
+_MOST_PATHS = 25  # from inputs to outputs; each has states of its own
+_MUCH_DRIFT = 0.1  # of an output's spread
+_CLEARLY_BETTER = 0.9  # the variance of one estimator's errors, over that of the one that suits the log
+
+
+def identify(data: Dataset, rng: np.random.Generator) -> Identified:
+    excitation.require_movement(data, 2)
+    moves = bumps.moves(data)
+    is_stepped = moves.min() <= min(len(data) / _ROWS_PER_MOVE, _MANY_MOVES)
+    if data.p * data.m > _MOST_PATHS or not (is_stepped or bumps.longest_wait(data) > _LONG_WAIT):
+        return general.identify(data, rng)
+    tied = diagnostics.tied_input(data.standardised().busiest(SEARCHED_ROWS))
+    if tied and tied.code == "output-feedback":  # only a full model of the noise is safe then
+        return general.identify(data, rng)
+
+    from qpilot._identify.process import estimator as process  # it loads an optimiser
+
+    best = _attempt(process.identify, data, rng)
+    is_vague = (
+        data.p > 1 and _drift(best) > _MUCH_DRIFT
+    )  # then outputs that share their poles say more together
+    if is_stepped and moves.max() <= _FEW_MOVES and not is_vague:
+        other = best
+    else:
+        other = _attempt(general.identify, data, rng)
+        if not is_stepped or (is_vague and isinstance(other, Identified) and not other.flaw):
+            best, other = other, best
+    if isinstance(other, Identified) and not other.flaw and _errors(other) < _CLEARLY_BETTER * _errors(best):
+        best = other
+    if isinstance(best, Refusal):
+        raise best
+    return best
+
+
+def _attempt(
+    estimator: Callable[[Dataset, np.random.Generator], Identified], data: Dataset, rng: np.random.Generator
+) -> Identified | Refusal:
+    try:
+        return estimator(data, rng)
+    except Refusal as refusal:
+        return refusal
+
+
+def _drift(plant: Identified | Refusal) -> float:
+    findings = () if isinstance(plant, Refusal) else plant.findings
+    return max((each.data["drift"] for each in findings if each.code == "process-model"), default=np.inf)
+
+
+def _errors(plant: Identified | Refusal) -> float:
+    """The geometric mean of the variances of the one-step errors."""
+    if isinstance(plant, Refusal):
+        return np.inf
+    return float(np.exp(np.linalg.slogdet(plant.nominal.noise)[1] / plant.nominal.p))

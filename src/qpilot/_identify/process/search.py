@@ -1,0 +1,238 @@
+"""Which lags, zeros and dead time each path has. Every dead time is screened, and the best simple shape is grown."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy.fft
+
+from qpilot._identify.gaussian import outlier_limit
+from qpilot._identify.process.fit import Fit, Record
+from qpilot._identify.process.path import Lag, Pair, Path
+from qpilot._types import TINY, Floats
+
+_LAG_RATIO, _SWING_RATIO, _SWING_DAMPING = 2.5, 1.5, 0.2  # of the shapes that are screened
+_LONGEST_CHAIN, _MOST_SECTIONS = 8, 4  # equal lags in a row; and lags, chains and pairs in a path
+_TRIAL_ROUNDS, _GROWTHS = 6, 3
+_RIVAL = 1.0  # a shape within this many prices of the best is not ruled out
+_BEYOND_DRIFT = 3.0  # in misfit for each row: no drift can stand in for a path that explains so much
+_SMALL_EFFECT = 0.1  # of the output's spread
+_NEGLIGIBLE = 1e-6  # of a response's energy, if no more of it lies within the log
+_GLITCH_ECHO = 0.6  # the errors beside a glitch are less than this share of its own
+
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    fit: Fit
+    rivals: dict[int, list[Path]]  # for each input, the shapes that fit about as well
+
+
+def search(record: Record, may_start_moving: bool) -> Found:
+    """The shapes and the drift are each chosen for the other, in turn."""
+    fit = Fit(record, ())
+    inputs = range(len(record.u))
+    for input in [*inputs, *inputs[:-1]]:  # the first paths are screened again, once the last are known
+        fit = min(_simple_fits(fit, input), key=_criterion)
+    rivals: dict[int, list[Path]] = {}
+    for growths in (
+        0,
+        _GROWTHS,
+        _GROWTHS,
+    ):  # plain shapes first, so that no path grows to mend another's fault
+        before = fit = cleaned(fit.refined()).with_likeliest_drift()
+        for input in inputs:
+            fit, *others = _shapes(_with_likelier_start(fit) if may_start_moving else fit, input, growths)
+            close = [each for each in others if each.criterion < fit.criterion + _RIVAL * fit.price]
+            rivals[input] = [each.paths[-1] for each in (fit, *close)]
+        if growths and fit.criterion > before.criterion - fit.price:
+            break
+    return Found(_without_chance_paths(fit), rivals)
+
+
+def polished(fit: Fit) -> Fit:
+    """With all paths refined together, and each dead time a whole number of samples unless the data object."""
+    fit = fit.refined().with_likeliest_drift().refined()
+    for path in fit.paths:
+        if path.delay % 1:
+            whole = fit.with_path(path.input, replace(path, delay=round(path.delay), pinned=True)).refined(1)
+            fit = whole if whole.misfit < fit.misfit + fit.price else fit
+    return fit
+
+
+def shows_an_effect(fit: Fit) -> bool:
+    """Whether the paths explain more than a drift of any size would."""
+    none = Fit(fit.record, ())
+    if none.misfit < fit.misfit + _BEYOND_DRIFT * fit.record.count:
+        none = none.with_likeliest_drift().with_likeliest_drift()
+    return none.priced_misfit > fit.priced_misfit + fit.price
+
+
+def cleaned(fit: Fit) -> Fit:
+    """Without the rows that no model could explain."""
+    return _without_glitches(_without_unseen_past(fit))
+
+
+def _criterion(fit: Fit) -> float:
+    return fit.criterion
+
+
+def _with_likelier_start(fit: Fit) -> Fit:
+    return min(fit, fit.on(replace(fit.record, at_rest=not fit.record.at_rest)).refined(), key=_criterion)
+
+
+def _simple_fits(fit: Fit, input: int) -> list[Fit]:
+    """The best single lag, the best swinging pair and an integrator, each at its best dead time."""
+    others, rows = fit.with_path(input, None), len(fit.errors)
+    lags = [Path(input, 0, (Lag(time),)) for time in _ladder(0.5, rows, _LAG_RATIO)]
+    pairs = [
+        Path(input, 0, pairs=(Pair(time, _SWING_DAMPING),)) for time in _ladder(0.7, rows / 10, _SWING_RATIO)
+    ]
+    families = lags, pairs, [Path(input, 0, integrates=True)]
+    left = fit.record.y - sum(fit.effect(path) for path in fit.paths if path.input != input)
+    return [others.with_path(input, _screened(others, left, paths)).refined(1) for paths in families]
+
+
+def _ladder(low: float, high: float, ratio: float) -> list[float]:
+    return [low * ratio**rung for rung in range(1 + int(np.log(max(high / low, 1)) / np.log(ratio)))]
+
+
+def _screened(fit: Fit, left: Floats, paths: list[Path]) -> Path:
+    """The one of these paths, at the dead time, that explains most of `left`. One FFT tries all dead times."""
+    record, rows = fit.record, len(left)
+    unbroken = replace(record, known=np.ones(rows, bool))
+    columns = unbroken.whitened(np.hstack([record.responses(path) for path in paths]), None).T
+    size = scipy.fft.next_fast_len(2 * rows, real=True)
+    target = scipy.fft.rfft(record.whitened(left[:, None], None)[:, 0], size)
+    products = scipy.fft.irfft(target * scipy.fft.rfft(columns, size).conj(), size)[:, :rows]
+    energies = np.cumsum(columns**2, axis=1)[:, ::-1]
+    scores = products**2 / (energies + _NEGLIGIBLE * energies[:, :1] + TINY)
+    best, delay = np.unravel_index(scores.argmax(), scores.shape)
+    return replace(paths[best], delay=float(delay))
+
+
+def _shapes(fit: Fit, input: int, growths: int) -> list[Fit]:
+    """The fit with each shape that was tried for the path from this input, the best first."""
+    fits: dict[object, Fit] = {}
+
+    def keep(new: Fit) -> None:
+        path = new.paths[-1]
+        shape = (
+            sorted(lag.repeats for lag in path.lags),
+            len(path.pairs),
+            path.integrates,
+            path.zeros,
+            path.pinned,
+        )
+        fits[str(shape)] = min(new, fits.get(str(shape), new), key=_criterion)
+
+    def attempt(paths: Iterator[Path]) -> list[Fit]:
+        for path in paths:
+            keep(fit.with_path(input, path).refined(1, _TRIAL_ROUNDS))
+        return sorted(fits.values(), key=_criterion)
+
+    lag, _, integrator = simple = _simple_fits(fit, input)
+    for each in (*simple, fit.with_path(input, fit.path_from(input) or lag.paths[-1]).refined(1)):
+        keep(each)
+    ranked = attempt(_rounded_off(lag.paths[-1], integrator.paths[-1]))
+    for _ in range(growths):
+        best = ranked[0]
+        ranked = attempt(_neighbours(best))
+        if ranked[0].criterion > best.criterion - 1:
+            break
+    close = [each for each in ranked if each.criterion < ranked[0].criterion + 2 * _RIVAL * fit.price]
+    return sorted((each.refined(1) for each in close), key=_criterion)
+
+
+def _rounded_off(lag: Path, integrator: Path) -> Iterator[Path]:
+    """Shapes with about the same mean time, of which more is lag and less is dead time."""
+    time, whole = lag.lags[0].time, lag.residence
+    for repeats in (2, 3, 5):
+        each = min(time / np.sqrt(repeats), whole / repeats)
+        chain = replace(lag, lags=(Lag(each, repeats),), delay=whole - repeats * each)
+        yield chain
+        if repeats < 5:  # an inverse response looks like dead time too
+            yield replace(chain, delay=0.0, zeros=1)
+    for repeats in (1, 2):
+        yield _with_lag(lag, repeats)
+        yield _with_lag(integrator, repeats)
+
+
+def _with_lag(path: Path, repeats: int) -> Path:
+    """With half the dead time as equal lags, or else with a share of its shortest lag."""
+    shortest = min((section.time for section in path.lags + path.pairs), default=1.0)
+    total = path.delay / 2 if path.delay > 1 else shortest / 10
+    return replace(path, lags=(*path.lags, Lag(total / repeats, repeats)), delay=path.delay / 2, pinned=False)
+
+
+def _neighbours(fit: Fit) -> Iterator[Path]:
+    """The last path with one thing more, or less, or other."""
+    path = fit.paths[-1]
+    lags = sorted(path.lags)
+    if path.delay:
+        yield replace(path, delay=0.0, pinned=True)
+    if path.zeros + 1 < path.order:
+        yield replace(path, zeros=path.zeros + 1)
+    if path.zeros:
+        yield replace(path, zeros=path.zeros - 1)
+    for i, (time, repeats) in enumerate(lags):
+        others = (*lags[:i], *lags[i + 1 :])
+        if path.zeros + 1 < path.order:
+            fewer = (Lag(time, repeats - 1),) * (repeats > 1)
+            yield replace(path, lags=others + fewer, delay=path.delay + time, pinned=False)
+        if repeats < _LONGEST_CHAIN and (path.delay or repeats > 1):
+            each = min(time * np.sqrt(repeats / (repeats + 1)), (time * repeats + path.delay) / (repeats + 1))
+            delay = path.delay + time * repeats - each * (repeats + 1)
+            yield replace(path, lags=(*others, Lag(each, repeats + 1)), delay=delay, pinned=False)
+        if repeats > 1:
+            rest = (Lag(time, repeats - 2),) * (repeats > 2)
+            yield replace(path, lags=others + rest, pairs=(*path.pairs, Pair(time, 0.7)))
+    for pair in path.pairs if path.order > 2 else ():
+        kept = tuple(each for each in path.pairs if each is not pair)
+        yield replace(path, pairs=kept, zeros=max(path.zeros - 2, 0))
+    if len(lags) + len(path.pairs) < _MOST_SECTIONS:
+        yield _with_lag(path, 1)
+        yield replace(path, lags=(*lags, Lag(2 * path.residence + 1)), zeros=path.zeros + 1)
+        if not path.integrates:
+            yield replace(path, integrates=True, zeros=path.zeros + 1)
+        if swing := _ringing(fit):
+            yield replace(path, pairs=(*path.pairs, swing), zeros=path.zeros + 2)
+            yield replace(path, pairs=(*path.pairs, swing))
+
+
+def _ringing(fit: Fit) -> Pair | None:
+    """A pair at the highest peak of the errors' spectrum, if that is more than chance."""
+    power = np.abs(scipy.fft.rfft(fit.errors)[1:]) ** 2
+    peak = int(power.argmax())
+    if 2 * power[peak] < outlier_limit(len(power)) ** 2 * power.mean():
+        return None
+    return Pair(len(fit.errors) / (2 * np.pi * (peak + 1)), _SWING_DAMPING / 2)
+
+
+def _without_chance_paths(fit: Fit) -> Fit:
+    """Without the paths that are shown to be small. One that may be large stays, however unsure it is."""
+    for path in fit.paths:
+        if fit.effect(path).std() < _SMALL_EFFECT:
+            fit = min(fit, fit.with_path(path.input, None), key=_criterion)
+    return fit
+
+
+def _without_unseen_past(fit: Fit) -> Fit:
+    """An input that keeps moving in a run's first dead time has moved before it too, with effects unknown."""
+    record, known = fit.record, fit.record.known.copy()
+    for path in fit.paths:
+        for run in record.runs:
+            early = slice(run.start, min(run.start + int(path.delay) + 1, run.stop))
+            if (
+                np.count_nonzero(np.diff(record.u[path.input, early])) > 1
+                and 3 * path.delay < run.stop - run.start
+            ):
+                known[early] = False
+    return fit.on(replace(record, known=known))
+
+
+def _without_glitches(fit: Fit) -> Fit:
+    """With lone wild readings marked as missing. A misfit of the shape lasts for several rows."""
+    sizes = np.abs(fit.errors) / np.sqrt(fit.variance)
+    beside = np.maximum(np.roll(sizes, 1), np.roll(sizes, -1))
+    glitches = (sizes > outlier_limit(len(sizes))) & (beside < _GLITCH_ECHO * sizes)
+    return fit.on(replace(fit.record, known=fit.record.known & ~glitches)) if glitches.any() else fit

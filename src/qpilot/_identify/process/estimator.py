@@ -16,7 +16,7 @@ from qpilot._identify.process.doubt import Doubt, delay_deviations
 from qpilot._identify.process.drift import Drift
 from qpilot._identify.process.fit import Fit, Record
 from qpilot._identify.process.realisation import Realisation
-from qpilot._identify.process.search import Found, cleaned, polished, search, shows_an_effect
+from qpilot._identify.process.search import Found, cleaned, polished, search, shorter_delays, shows_an_effect
 from qpilot._linear.state_space import StateSpace
 from qpilot._types import Floats
 
@@ -155,7 +155,8 @@ def _dead_times(data: Dataset, found: Sequence[Found]) -> list[Finding]:
         path, each = min(reached, key=lambda pair: pair[0].delay, default=(None, None))
         if path is None or each is None or path.delay < 1:
             continue
-        reach, delays = 2 * delay_deviations(each.fit)[path], [rival.delay for rival in each.rivals[input]]
+        reach, delays = 2.5 * delay_deviations(each.fit)[path], [rival.delay for rival in each.rivals[input]]
+        delays += shorter_delays(each.fit, path)
         low, high = max(min(path.delay - reach, *delays), 0), max(path.delay + reach, *delays)
         if (doubt := max(path.delay - low, high - path.delay)) <= max(
             _SURE_DELAY * path.delay, _SURE_SAMPLES

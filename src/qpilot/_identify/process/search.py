@@ -17,6 +17,7 @@ _TRIAL_ROUNDS, _GROWTHS = 6, 3
 _RIVAL = 1.0  # a shape within this many prices of the best is not ruled out
 _BEYOND_DRIFT = 3.0  # in misfit for each row: no drift can stand in for a path that explains so much
 _SMALL_EFFECT = 0.1  # of the output's spread
+_AS_WELL = 4  # in misfit: two standard deviations
 _NEGLIGIBLE = 1e-6  # of a response's energy, if no more of it lies within the log
 _GLITCH_ECHO = 0.6  # the errors beside a glitch are less than this share of its own
 
@@ -65,6 +66,20 @@ def shows_an_effect(fit: Fit) -> bool:
     if none.misfit < fit.misfit + _BEYOND_DRIFT * fit.record.count:
         none = none.with_likeliest_drift().with_likeliest_drift()
     return none.priced_misfit > fit.priced_misfit + fit.price
+
+
+def shorter_delays(fit: Fit, path: Path) -> list[float]:
+    """The dead times of richer shapes that fit as well, with small lags or an inverse response for part of it."""
+    delays = []
+    for repeats, zeros in (1, 1), (2, 0), (5, 0):
+        for share in 0.0, 0.5:
+            lags = (*path.lags, Lag((1 - share) * path.delay / (repeats + zeros), repeats))
+            richer = replace(
+                path, lags=lags, zeros=path.zeros + zeros, delay=share * path.delay, pinned=not share
+            )
+            other = fit.with_path(path.input, richer).refined(1, _TRIAL_ROUNDS)
+            delays += [other.paths[-1].delay] * (other.misfit < fit.misfit + _AS_WELL)
+    return delays
 
 
 def cleaned(fit: Fit) -> Fit:
@@ -170,6 +185,8 @@ def _neighbours(fit: Fit) -> Iterator[Path]:
     lags = sorted(path.lags)
     if path.delay:
         yield replace(path, delay=0.0, pinned=True)
+        if path.zeros + 1 < path.order:
+            yield replace(path, delay=0.0, pinned=True, zeros=path.zeros + 1)
     if path.zeros + 1 < path.order:
         yield replace(path, zeros=path.zeros + 1)
     if path.zeros:

@@ -1,6 +1,5 @@
 """A learned law at work: measurements in, commands out, in the log's own units."""
 
-import copy
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -17,7 +16,8 @@ from qpilot._errors import InputError, import_extra
 from qpilot._jit import entry_point
 from qpilot._labels import in_order
 from qpilot._linear.margins import Margins
-from qpilot._runtime.machine import COMMIT, FRESH, PROPOSE, Machine, step
+from qpilot._runtime.limiter import Limiter
+from qpilot._runtime.machine import COMMIT, FRESH, PROPOSE, PROVISIONAL, Machine, step
 from qpilot._runtime.step import Registers
 from qpilot._types import HUGE, Bools, Floats
 from qpilot._wording import named
@@ -29,8 +29,6 @@ class Controller:
     With no setpoint it is the optimal regulator about the operating point, with integral action too slow to
     add to its cost. Once it has a setpoint, the integral action is as quick as noise and margins allow.
     """
-
-    _limiter: Any
 
     def __init__(
         self,
@@ -84,7 +82,7 @@ class Controller:
         law = self._law_for("setpoint", wanted[None])
         if value is not None:
             self.require_holdable(wanted, law)
-            self._warn_if_far(wanted)
+            self._warn_if_far(self._within_limits(wanted))
         self._aim(law, wanted[None], value is not None)
         self._machine.aims["setpoint"] = self._rows[0]
 
@@ -96,7 +94,7 @@ class Controller:
     def reset(self, u: ArrayLike | None = None) -> None:
         """Start afresh from the next measurement. Given the input that now acts, start from that too."""
         first = (
-            self._holding(self.law, self.y_op)
+            self.holding(self.y_op)
             if u is None
             else checks.vector("u", in_order("u", u, self.input_names), len(self.u_op))
         )
@@ -121,17 +119,16 @@ class Controller:
         measured = _row("y", y, self.output_names)
         acted = None if applied is None else _row("applied", applied, self.input_names)
         loads = None if d is None else _row("d", d, self.law.disturbance_names)
-        if reference is not None:
-            self._take_reference(reference)
+        moving = None if reference is None else self._take_reference(reference)
         self._y[:] = measured
         if acted is not None:
             self._applied[:] = acted
         if loads is not None:
             self._d[:] = loads
-        if self._limiter is None:
+        if self.limiter is None:
             used = self._whole_step()
         elif used := self._propose():
-            self._limit()
+            self._limit(self.limiter, moving)
             self._commit()
         if not used:
             self._applied[:] = np.nan
@@ -169,8 +166,10 @@ class Controller:
                 "constant input keeps the plant there. The nearest setpoint that they can hold is "
                 f"{named(self.output_names, setpoint - miss)}. NaN leaves an output free."
             )
-        u, (low, high) = self._holding(law, self.y_op + r), self._u_limits
-        for j in np.flatnonzero(np.abs(u - u.clip(low, high)) > reach.u_slack):
+        (low, high), held = self._u_limits, np.where(law.free, self.y_op, self._within_limits(setpoint))
+        asked, u = self.holding(self.y_op + r, law), self.holding(held, law)
+        beyond = np.abs([asked, u] - np.clip([asked, u], low, high)) > reach.u_slack
+        for j in np.flatnonzero(beyond[1] & beyond[0].any()):
             raise InputError(
                 f"The inputs cannot hold {named(self.output_names, setpoint)}: that takes {self.input_names[j]} = "
                 f"{u[j]:.4g}, outside its limits of {low[j]:g} to {high[j]:g}. Choose a nearer setpoint, or wider "
@@ -185,7 +184,6 @@ class Controller:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)  # a copy runs on its own
-        self._limiter = copy.deepcopy(self._limiter)
         self._load(Registers(*map(np.copy, self._registers)), Machine(*map(np.copy, self._machine)))
 
     @property
@@ -196,7 +194,7 @@ class Controller:
         model = law.plant.nominal
         own = replace(model.with_matrices(law.F, law.G, law.C), y_op=law.w_op)
         self.law, self.tracks, self._has_warned = law, False, False
-        self._limiter = None
+        self.limiter = Limiter.of(law, self._u_limits, self._rates * self.dt, self._y_limits)
         registers = Registers.of(own, law.regulating.M, law.regulating.K, self._u_limits)
         self._load(registers, Machine.of(law, self._u_limits, self._rates * self.dt))
 
@@ -209,23 +207,31 @@ class Controller:
             entry_point(step, registers, machine, stages) for stages in (PROPOSE | COMMIT, PROPOSE, COMMIT)
         )
 
-    def _limit(self) -> None:
-        """Let the constrained solver change the command, in deviations of the linear plant's input."""
-        inputs, offset = self._registers.inputs, self._machine.actuators["offset"] + self.u_op
-        low, high = (self.law.effect(side) - offset for side in self._u_limits)
-        previous = self.law.effect(self._commands) - offset
-        wanted = inputs["wanted"] - self.u_op
-        self._limiter(self.tracks, self._registers.states["estimate"], wanted, previous, low, high)
-        inputs["wanted"] = self.u_op + wanted
+    def _limit(self, limiter: Limiter, moving: Floats | None) -> None:
+        """Put the first input of the best plan in place of the linear law's. A take-over keeps the input as it is."""
+        if self._status["takes_over"][0] and self._status["phase"][0] == PROVISIONAL:
+            return
+        inputs, setpoint = self._registers.inputs, self._machine.aims["setpoint"]
+        aim = np.where(self.law.free, 0, setpoint - self.y_op)
+        given = np.concatenate([self._registers.states["estimate"], aim, inputs["wanted"] - self.u_op])
+        origin = self._machine.actuators["offset"] + self.u_op
+        inputs["wanted"] = self.u_op + limiter(given, self._commands, origin, moving)
 
-    def _take_reference(self, reference: ArrayLike) -> None:
+    def _take_reference(self, reference: ArrayLike) -> Floats | None:
+        """Return the last setpoint and then the rows, if a plan needs them."""
         p = len(self.y_op)
         rows = checks.numbers("reference", in_order("reference", reference, self.output_names), finite=False)
         rows = rows.reshape(-1, p) if rows.ndim < 2 and (p == 1 or rows.size == p) else rows
         if rows.ndim != 2 or rows.shape[1] != p or not len(rows):
             names = ", ".join(self.output_names)
             raise InputError(f"reference has shape {rows.shape}, but needs rows of {p}: {names}.")
-        self._aim(self._law_for("reference", rows[: len(self._rows)]), rows, True)
+        self._aim(self._law_for("reference", rows if self.limiter else rows[: len(self._rows)]), rows, True)
+        if self.limiter is None or len(rows) == 1:
+            return None
+        return np.vstack([self._machine.aims["setpoint"], self._within_limits(rows)])
+
+    def _within_limits(self, setpoints: Floats) -> Floats:
+        return setpoints if self.limiter is None else np.clip(setpoints, *self.limiter.setpoint_limits)
 
     def _law_for(self, name: str, rows: Floats) -> ControlLaw:
         """The law that leaves free the outputs which are NaN in these rows."""
@@ -259,10 +265,11 @@ class Controller:
             self.tracks = self._status["tracks"] = tracks
             self._registers.observer[1], self._registers.K[...] = self._mode.M.T, self._mode.K
         self._given[0] = count = min(len(rows), len(self._rows))
-        self._rows[:count] = rows[:count]
+        self._rows[:count] = self._within_limits(rows[:count])
 
-    def _holding(self, law: ControlLaw, setpoint: Floats) -> Floats:
+    def holding(self, setpoint: Floats, law: ControlLaw | None = None) -> Floats:
         """The command that holds this setpoint."""
+        law = law or self.law
         effect = self.u_op + law.reach.effort @ (setpoint - self.y_op)
         if law.motor:
             effect[0] += law.motor.load(setpoint[law.motor.output])

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 DATA ?= ../shared/data
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench firmware
 
 demo: .venv/.base
 	$(BIN)/qpilot demo --out demo
@@ -18,6 +18,19 @@ lint: .venv/.lint .venv/.test
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(DATA)
+
+# Debian's compilers and simulators for an Arduino Uno and a Cortex-M4. Installing them takes root.
+TOOLCHAINS := arduino-builder arduino-core-avr avr-libc gcc-avr simavr \
+	gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
+SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
+
+firmware: .venv/.test .venv/.toolchains
+	$(BIN)/pytest -q -rs tests/export/test_toolchains.py
+
+.venv/.toolchains: | $(BIN)/python
+	$(SUDO) apt-get update --quiet
+	$(SUDO) apt-get install --yes --no-install-recommends $(TOOLCHAINS)
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -118,7 +118,7 @@ def test_every_kind_of_table_is_exported(export, make):
 def test_the_self_test_fails_on_a_wrong_table(export, tmp_path):
     export(qpilot.solve("FrozenLake-v1"))
     source = tmp_path / "policy.c"
-    source.write_text(source.read_text().replace("0, 1, 2, 3\n}", "0, 1, 3, 2\n}"))
+    source.write_text(source.read_text().replace("0, 1, 2, 3}", "0, 1, 3, 2}"))
     subprocess.run([*STRICT, "policy.c", "policy_test.c", "-o", "test"], cwd=tmp_path, check=True)
     assert subprocess.run([tmp_path / "test"], capture_output=True, check=False).stdout.startswith(b"FAIL")
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from qpilot._export import policy_text as text
+from qpilot._export.c_text import Precision
 from qpilot._io.csv_out import csv_bytes
 
 if TYPE_CHECKING:
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
 TOLERANCE = 0.05  # of a cell, within which the self-test takes two points for the same
 
 
-def export_route(result: "NavigationResult", name: str, precision: text.Precision) -> text.Exported:
+def export_route(result: "NavigationResult", name: str, precision: Precision) -> text.Exported:
     grid, goal = result.grid, result.path[-1]
     table = result.policy_table()
     table = np.vstack([table[(table[:, :2] != goal).any(1)], [*goal, *goal]])

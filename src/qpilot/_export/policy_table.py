@@ -6,6 +6,7 @@ import numpy as np
 
 from qpilot._errors import InputError
 from qpilot._export import policy_text as text
+from qpilot._export.c_text import REALS, Precision
 from qpilot._export.policy_states import Number, States
 from qpilot._io.csv_out import csv_bytes
 from qpilot._tabular.policy import TablePolicy
@@ -15,9 +16,9 @@ MASKED_CASES = 200  # of the self-test
 SHEET_ROWS = 2**20 - 1  # that a spreadsheet opens, below the header
 
 
-def export_table(policy: TablePolicy, name: str, precision: text.Precision) -> text.Exported:
+def export_table(policy: TablePolicy, name: str, precision: Precision) -> text.Exported:
     states, actions = States(policy.observations, "observation"), States(policy.actions, "action")
-    codes, real = states.codes(), text.REALS[precision]
+    codes, real = states.codes(), REALS[precision]
     exact = 2 ** (np.finfo(real).nmant + 1)  # up to here, every whole number has a value of this type
     if not len(codes):
         raise InputError("The run has seen no state, so it has no policy to export.")
@@ -54,9 +55,9 @@ def export_table(policy: TablePolicy, name: str, precision: text.Precision) -> t
 
 
 def _constants(
-    policy: TablePolicy, states: States, actions: States, codes: Ints, precision: text.Precision, exact: int
+    policy: TablePolicy, states: States, actions: States, codes: Ints, precision: Precision, exact: int
 ) -> str:
-    numbers, real = states.numbers, text.REALS[precision]
+    numbers, real = states.numbers, REALS[precision]
     # Many states rank the actions alike, so each ranking is kept once, after the action for no mask.
     rankings = np.column_stack([policy.greedy, np.argsort(-policy.Q, axis=1, kind="stable")])
     as_bytes = (

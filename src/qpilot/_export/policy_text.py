@@ -1,20 +1,13 @@
-"""Numbers and the user's text as C source, and the self-test that every exported policy shares."""
+"""A policy's tables as C source, and the self-test that every exported policy shares."""
 
 import re
-from collections.abc import Mapping
-from importlib.resources import files
-from string import Template
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qpilot._errors import InputError
+from qpilot._export.c_text import REALS, Precision, array, filled, name_words, quoted
 
-Precision = Literal["double", "float"]
-
-REALS: dict[str, Any] = {"double": np.float64, "float": np.float32}
-LINE_WIDTH = 110
 MAX_TEST_NUMBERS = 2_000_000  # in a self-test, which then takes a compiler a few seconds
 
 
@@ -35,15 +28,11 @@ class Cases(NamedTuple):
 
 def c_files(kind: str, name: str, precision: Precision, cases: Cases, **words: object) -> dict[str, bytes]:
     """The header, the source and the self-test, from the templates of this `kind`."""
-    if not re.fullmatch(r"[A-Za-z]\w{0,40}", name, re.ASCII):
-        raise InputError(f"--name {name!r} must be a C name: a letter, then up to 40 letters, digits or _.")
     tables = [
         reals("observations", cases.observations, precision),
         reals("expected", cases.actions, "double"),
     ]
-    words |= {
-        "name": name,
-        "NAME": name.upper(),
+    words |= name_words(name) | {
         "real": precision,
         "cases": len(cases.observations),
         "masked": len(cases.masks),
@@ -51,7 +40,7 @@ def c_files(kind: str, name: str, precision: Precision, cases: Cases, **words: o
         "test_constants": "\n".join(tables + [integers("masks", cases.masks)] * bool(len(cases.masks))),
     }
     templates = {".h": f"{kind}.h.in", ".c": f"{kind}.c.in", "_test.c": "policy_test.c.in"}
-    return {name + end: _filled(template, words) for end, template in templates.items()}
+    return {name + end: filled(template, words) for end, template in templates.items()}
 
 
 def spread(count: int, numbers_each: int) -> Any:
@@ -65,34 +54,20 @@ def integers(name: str, values: ArrayLike) -> str:
     low, high = int(numbers.min(initial=0)), int(numbers.max(initial=0))
     signed = low < 0
     bits = next(bits for bits in (8, 16, 32, 64) if -(2 ** (bits - 1)) <= low and high < 2 ** (bits - signed))
-    return _array(f"{'u' * (not signed)}int_least{bits}_t", name, list(map(str, numbers.tolist())))
+    return array(f"{'u' * (not signed)}int_least{bits}_t", name, list(map(str, numbers.tolist())))
 
 
 def reals(name: str, values: ArrayLike, precision: Precision) -> str:
     """An array in the shortest text that reads back exactly."""
     distinct, places = np.unique(np.ravel(values).astype(REALS[precision]), return_inverse=True)
     literals = np.array([str(value) + "f" * (precision == "float") for value in distinct], object)
-    return _array(precision, name, literals[places].tolist())
+    return array(precision, name, literals[places].tolist())
 
 
 def strings(name: str, texts: list[str]) -> str:
-    """An array of strings, in which every byte that could mean something to C is escaped."""
-    data = (text.encode(errors="replace") for text in texts)
-    escaped = (re.sub(rb"[^\w .,:;()+-]", lambda byte: b"\\%03o" % ord(byte[0]), one) for one in data)
-    return _array("char *const", name, [f'"{one.decode()}"' for one in escaped])
+    return array("char *const", name, list(map(quoted, texts)))
 
 
 def comment(text: str) -> str:
     """Text that cannot end the comment in which it stands."""
     return re.sub(r"[^\w .,:()\[\]+-]", "_", text[:200], flags=re.ASCII)
-
-
-def _array(kind: str, name: str, items: list[str]) -> str:
-    items = items or ["0"]  # C has no empty arrays
-    each = max(1, LINE_WIDTH // (max(map(len, items)) + 2))
-    body = ",\n    ".join(", ".join(items[first : first + each]) for first in range(0, len(items), each))
-    return f"static const {kind} {name}[{len(items)}] = {{\n    {body}\n}};"
-
-
-def _filled(template: str, words: Mapping[str, object]) -> bytes:
-    return Template((files(__package__) / template).read_text("utf-8")).substitute(words).encode()

@@ -3,12 +3,13 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from qpilot._errors import InputError
+from qpilot._interrupts import deferred_interrupt
 from qpilot._io.inputs import FileName, claim_output
 
 _REASONS = {errno.ENXIO: "nothing reads from it", errno.EEXIST: "a file stands where its folder should be"}
@@ -29,6 +30,26 @@ def write_text(path: FileName, text: str) -> None:
     """Write UTF-8 text atomically."""
     with atomic_write(path) as file:
         file.write(text.encode())
+
+
+def write_together(files: Mapping[Path, bytes]) -> None:
+    """Write all of these files or none, and then no new folder either. Each is on disk before any is put in place."""
+    new_folders = {folder for path in files for folder in path.parents if not os.path.lexists(folder)}
+    try:
+        with deferred_interrupt(), ExitStack() as drafts:
+            for path, content in files.items():
+                if os.path.isdir(path):  # noqa: PTH112
+                    raise InputError(f"Cannot write {path}: it is a folder.")
+                file = drafts.enter_context(atomic_write(path))
+                file.write(content)
+                file.flush()
+                if not is_stream(path):
+                    os.fsync(file.fileno())
+    except InputError:
+        for folder in sorted(new_folders, reverse=True):
+            with suppress(OSError):
+                folder.rmdir()
+        raise
 
 
 def is_stream(path: FileName) -> bool:

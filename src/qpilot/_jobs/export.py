@@ -1,12 +1,27 @@
 """`qpilot export`: a saved controller or policy as C99, and as data."""
 
+import math
 from dataclasses import MISSING, dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Literal, cast
 
 from qpilot._errors import InputError, NotLearned
-from qpilot._jobs.options import Done, Range, argument, option
+from qpilot._jobs.options import Done, Range, argument, option, parse
+
+
+class Aim(float):
+    """An output's setpoint. `_` leaves it free."""
+
+    def __new__(cls, text: str) -> "Aim":
+        return super().__new__(cls, math.nan if text == "_" else parse(float, text))
+
+
+class Peak(float):
+    """A limit on the sensitivity's peak. `none` is no limit."""
+
+    def __new__(cls, text: str) -> "Peak":
+        return super().__new__(cls, math.inf if text.lower() == "none" else parse(float, text))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,17 +31,31 @@ class Options:
     limits: tuple[Range, ...] | None = option(
         "each input's limits, or one pair for all (default: its range in the log)", metavar="LOW:HIGH,..."
     )
-    setpoint: tuple[float, ...] | None = option(
-        "what to hold at start-up (default: the operating point)", metavar="V,..."
+    rate_limits: tuple[float, ...] | None = option(
+        "each input's largest change in a second, or one for all", metavar="V,..."
     )
-    precision: Literal["double", "float"] = option("the C type of every number", "double")
+    output_limits: tuple[Range, ...] | None = option(
+        "each output's limits, or one pair for all; -inf or inf is no limit", metavar="LOW:HIGH,..."
+    )
+    setpoint: tuple[Aim, ...] | None = option(
+        "what to hold at start-up; _ leaves an output free (default: the operating point)", metavar="V,..."
+    )
+    ms: Peak = option(
+        "the largest peak of the sensitivity, or none for the plain optimum (default: 2, or as it was tuned)",
+        metavar="MS|none",
+    )
+    pid: bool = option("export the PID of a result of `qpilot tune`, and not its full controller", False)
+    arduino: bool = option("make the folder an Arduino library, with example sketches", False)
+    precision: Literal["double", "float"] = option(
+        "the C type of every number (default: double, or float for --arduino)"
+    )
     name: str = option(
         "of the files, and the prefix of their C names (default: controller, or policy)", metavar="NAME"
     )
 
 
 def run(options: Options) -> Done:
-    from qpilot._io.atomic import atomic_write
+    from qpilot._io.atomic import write_together
     from qpilot._io.saved import load
 
     result = load(options.result)
@@ -35,12 +64,11 @@ def run(options: Options) -> Done:
     if (cause := getattr(result, "cause", None)) and not was_only_stopped:
         raise NotLearned(f"{options.result} is doubtful, so nothing was exported. {cause}")
     kind = "controller" if is_controller else "policy"
-    options = replace(options, name=kind if options.name is None else options.name)
+    precision = options.precision or ("float" if options.arduino else "double")
+    options = replace(options, name=kind if options.name is None else options.name, precision=precision)
     files, done = import_module(f"qpilot._jobs.export_{kind}").export(options, result)
 
     if options.result.resolve() in {(options.c / name).resolve() for name in files}:
         raise InputError(f"{options.result} would be overwritten. Give another folder, or another --name.")
-    for name, content in files.items():
-        with atomic_write(options.c / name) as file:
-            file.write(content)
+    write_together({options.c / name: content for name, content in files.items()})
     return cast(Done, done)

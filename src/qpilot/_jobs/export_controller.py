@@ -1,62 +1,131 @@
-"""What `qpilot export` writes for a controller: C99, .mat and JSON."""
+"""What `qpilot export` writes for a controller: C99 or an Arduino library, .mat and JSON."""
 
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from qpilot._errors import InputError
 from qpilot._export.c import sources
+from qpilot._export.footprint import Footprint
 from qpilot._export.gains import gain_files
-from qpilot._jobs.options import Done
+from qpilot._jobs.options import Done, Range
+from qpilot._runtime.controller import Controller
+from qpilot._wording import named
 
 if TYPE_CHECKING:
     from qpilot._jobs.export import Options
-    from qpilot._runtime.controller import Controller
 
 
 def export(options: "Options", result: Any) -> tuple[dict[str, bytes], Done]:
     """The content of each file by its name, and what to tell the user once they are written."""
-    controller = result.controller(options.setpoint, _limits(options, result))
-    files = {
-        name: text.encode() for name, text in sources(controller, options.name, options.precision).items()
-    }
-    files |= gain_files(result, controller, options.name)
+    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
+        controller = _controller(options, result)
+    cautions = [str(each.message) for each in caught]
+    files = sources(controller, options.name, options.precision, options.arduino)
+    gains = gain_files(result, controller, options.name)
+    files |= {"extras/" * options.arduino + name: content for name, content in gains.items()}
+    footprint = Footprint.of(controller, options.precision)
     figures = {
         "files": [options.c / name for name in files],
         "dt": controller.dt,
-        "limits": list(zip(*controller.u_limits, strict=True)),
+        "limits": np.transpose(controller.u_limits),
         "limits_from_log": options.limits is None,
+        "rate_limits": controller.rate_limits,
+        "output_limits": np.transpose(controller.y_limits),
         "setpoint": controller.setpoint,
+        "ms": controller.ms,
         "precision": options.precision,
+        "footprint": asdict(footprint),
+        "warnings": cautions,
     }
-    return files, Done(_describe(options, controller, list(files)), figures)
-
-
-def _limits(options: "Options", result: Any) -> Any:
-    names = result.identified.input_names
-    if options.limits is None:
-        return result.identified.u_range
-    if len(options.limits) not in (1, len(names)):
-        raise InputError(
-            f"--limits has {len(options.limits)} entries, but the inputs are {', '.join(names)}."
-        )
-    return [span.low for span in options.limits], [span.high for span in options.limits]
-
-
-def _describe(options: "Options", controller: "Controller", files: list[str]) -> str:
-    from qpilot._wording import named
-
-    name, spans = options.name, zip(controller.input_names, *controller.u_limits, strict=True)
-    limits = ", ".join(f"{signal} from {low:.6g} to {high:.6g}" for signal, low, high in spans)
     lines = [
         f"Wrote {', '.join(files)} to {options.c}.",
-        f"Call {name}_step every {controller.dt:.6g} s.",
-        f"Limits: {limits}."
-        + " They default to the log's input range; --limits sets others." * (not options.limits),
-        f"Setpoint: {named(controller.output_names, controller.setpoint)}.",
+        f"Call {options.name}_step every {controller.dt:.6g} s. The sensitivity peaks at {figures['ms']:.3g}.",
+        *_limits_in_words(options, controller),
+        _setpoint_in_words(options, controller),
+        *(f"Warning: {caution}" for caution in cautions),
+        str(footprint),
+        *_how_to_test(options, controller, footprint),
     ]
-    if not controller.tracks:
-        lines[-1] += (
-            " That is the operating point, where it regulates at the least cost. A steady load is cancelled "
-            f"quickly only once --setpoint or {name}_set_setpoint gives a setpoint."
+    return files, Done("\n".join(lines), figures)
+
+
+def _controller(options: "Options", result: Any) -> Controller:
+    plant = result.identified
+    u_limits = _sides("--limits", options.limits, plant.input_names, "inputs") or plant.u_range
+    settings = {
+        "rate_limits": _one_for_each("--rate-limits", options.rate_limits, plant.input_names, "inputs"),
+        "y_limits": _sides("--output-limits", options.output_limits, plant.output_names, "outputs"),
+    }
+    if options.ms is not None:
+        if options.pid:
+            raise InputError("The PID's margins were set when it was tuned. Give --ms to `qpilot tune`.")
+        settings["ms"] = None if options.ms == math.inf else float(options.ms)
+    designed = _pid(options, result) if options.pid else result
+    controller: Controller = designed.controller(options.setpoint, u_limits, **settings)
+    return controller
+
+
+def _pid(options: "Options", result: Any) -> Any:
+    if not hasattr(result, "pid"):
+        raise InputError(f"{options.result} holds no PID. `qpilot tune` finds one from the same log.")
+    if result.pid is None:
+        raise InputError(
+            f"No PID is safe for {options.result}. Leave out --pid to export the full controller."
         )
-    lines.append(f"To test it there: cc -std=c99 {name}.c {name}_test.c -o {name}_test && ./{name}_test")
-    return "\n".join(lines)
+    return result.pid
+
+
+def _one_for_each(flag: str, values: Any, names: Sequence[str], signals: str) -> Any:
+    if values is not None and len(values) not in (1, len(names)):
+        raise InputError(f"{flag} has {len(values)} entries, but the {signals} are {', '.join(names)}.")
+    return values
+
+
+def _sides(flag: str, spans: Sequence[Range] | None, names: Sequence[str], signals: str) -> Any:
+    spans = _one_for_each(flag, spans, names, signals)
+    return spans and ([span.low for span in spans], [span.high for span in spans])
+
+
+def _limits_in_words(options: "Options", controller: Controller) -> Iterator[str]:
+    def spans(names: Sequence[str], limits: Any) -> str:
+        each = zip(names, *limits, strict=True)
+        return ", ".join(f"{name} from {low:.6g} to {high:.6g}" for name, low, high in each)
+
+    default = " They default to the log's input range; --limits sets others." * (not options.limits)
+    yield f"Limits: {spans(controller.input_names, controller.u_limits)}.{default}"
+    if options.rate_limits:
+        yield f"Largest change in a second: {named(controller.input_names, controller.rate_limits)}."
+    if options.output_limits:
+        yield f"Output limits: {spans(controller.output_names, controller.y_limits)}."
+
+
+def _setpoint_in_words(options: "Options", controller: Controller) -> str:
+    setpoint, free = controller.setpoint, controller.law.free
+    each = zip(controller.output_names, setpoint, free, strict=True)
+    text = (
+        "Setpoint: "
+        + ", ".join(f"{n} is free" if is_free else named([n], [r]) for n, r, is_free in each)
+        + "."
+    )
+    if (setpoint != (options.setpoint or controller.y_op))[~free].any():
+        return f"{text} That is as near as the output limits allow."
+    if not controller.tracks and controller.law.regulating is not controller.law.tracking:
+        return (
+            f"{text} That is the operating point, where it regulates at the least cost. A steady load is cancelled "
+            f"quickly only once --setpoint or {options.name}_set_setpoint gives a setpoint."
+        )
+    return text
+
+
+def _how_to_test(options: "Options", controller: Controller, footprint: Footprint) -> Iterator[str]:
+    name = options.name
+    if options.arduino:
+        yield footprint.on_an_uno(controller.dt)
+        yield f"Put {options.c} in your Arduino libraries folder, and run its example SelfTest on the board."
+    else:
+        yield f"To test it there: cc -std=c99 {name}.c {name}_test.c -o {name}_test && ./{name}_test"

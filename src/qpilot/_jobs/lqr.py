@@ -2,60 +2,36 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from qpilot._errors import InputError, NotLearned
-from qpilot._findings import Finding
+from qpilot._errors import InputError
+from qpilot._jobs.log_options import Columns, LogOptions, Runs
 from qpilot._jobs.options import argument, option
 from qpilot._jobs.weights import WeightOptions
-from qpilot._result import Result, trusted
-
-if TYPE_CHECKING:
-    from qpilot._io.logs import Log
-
-Columns = tuple[str, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(WeightOptions):
+class Options(LogOptions, WeightOptions):
     logs: list[Path] = argument("runs of one plant, or one saved result to give new weights", "LOG")
     states: Columns | None = option("columns of the full state, by name or number from 1", metavar="COLS")
     outputs: Columns | None = option("columns of the outputs, if the state is not measured", metavar="COLS")
-    inputs: Columns | None = option("columns of the inputs", metavar="COLS")
-    time: str | None = option("the time column, or one for each column", metavar="COL")
-    time_unit: str | None = option("ns, us, ms, s, min, h or d, if the header does not say", metavar="U")
-    dt: float | None = option("the sample period in seconds, if there is no time column", metavar="S")
     max_excess: float | None = option(
         "refuse a gain whose excess cost may pass this (default: 1)", metavar="E"
     )
-    validate: Path | None = option("another run, on which to score the model's predictions", metavar="LOG")
 
 
 def check(options: Options) -> None:
     """Raise what can be known to be wrong without learning."""
     if _saved_result(options) is None:
-        _read(options, options.logs)
+        options.read(options.logs, _measured(options))
 
 
 def run(options: Options) -> Any:
-    saved = _saved_result(options)
-    if saved is not None:
+    if (saved := _saved_result(options)) is not None:
         options = _columns_as_before(options, saved)
-    held_out = _read(options, [options.validate]) if options.validate else []
-    logs = [] if saved is not None else _read(options, options.logs)
-    try:
-        result = _learn(options, logs) if saved is None else _retune(options, saved)
-    except NotLearned as refusal:
-        if refusal.result is None:
-            return trusted(Result(cause=str(refusal), causes=refusal.causes))
-        result = refusal.result
-
-    notes = dict.fromkeys(note for log in logs for note in log.notes)
-    findings = (*result.identified.findings, *(Finding("remark", text=note) for note in notes))
-    validation = result.validate(*_arrays(options, held_out)) if held_out else None
-    return trusted(
-        replace(result, identified=replace(result.identified, findings=findings), validation=validation)
-    )
+        return options.concluded(lambda: _retune(options, saved), _measured(options), ())
+    runs = options.read(options.logs, _measured(options))
+    return options.concluded(lambda: _learn(options, runs), _measured(options), runs.notes)
 
 
 def _saved_result(options: Options) -> Any:
@@ -71,10 +47,10 @@ def _saved_result(options: Options) -> Any:
 
 def _columns_as_before(options: Options, saved: Any) -> Options:
     """A run to validate on has the saved result's columns, unless others are named."""
-    names = saved.summary()
-    measured = options.states or options.outputs or names.get("states") or names["outputs"]
+    plant = saved.identified
+    measured = options.states or options.outputs or plant.output_names
     dt = options.dt or (None if options.time else saved.dt)
-    return replace(options, states=measured, outputs=None, inputs=options.inputs or names["inputs"], dt=dt)
+    return replace(options, states=measured, outputs=None, inputs=options.inputs or plant.input_names, dt=dt)
 
 
 def _retune(options: Options, saved: Any) -> Any:
@@ -82,38 +58,19 @@ def _retune(options: Options, saved: Any) -> Any:
     return saved.retune(*weights, max_excess=options.max_excess)
 
 
-def _read(options: Options, paths: list[Path]) -> list["Log"]:
-    from qpilot._io.logs import read_log
-
+def _measured(options: Options) -> Columns:
     measured = options.states or options.outputs
     if measured is None or (options.states and options.outputs):
         raise InputError("Give one of --states (the full state is measured) and --outputs (it is not).")
-    if options.inputs is None:
-        raise InputError("Give --inputs, the columns that drive the plant.")
-    if (options.time is None) == (options.dt is None):
-        raise InputError("Give one of --time (the time column) and --dt (the sample period in seconds).")
-    if options.time_unit and options.time is None:
-        raise InputError("--time-unit is the unit of the --time column. --dt is always in seconds.")
-    columns = measured + options.inputs
-    return [read_log(path, columns, options.time, options.time_unit, options.inputs) for path in paths]
+    return measured
 
 
-def _arrays(options: Options, logs: list["Log"]) -> tuple[Any, Any, Any]:
-    """t, x and u: of the one run, or lists of them."""
-    m = len(options.inputs or ())
-    runs = [
-        (log.times if options.time else options.dt, log.values[:, :-m], log.values[:, -m:]) for log in logs
-    ]
-    t, x, u = runs[0] if len(runs) == 1 else zip(*runs, strict=True)
-    return t, x, u
-
-
-def _learn(options: Options, logs: list["Log"]) -> Any:
+def _learn(options: Options, runs: Runs) -> Any:
     from qpilot._api.logs import learn_lqr, learn_output_lqr
 
-    m, names = len(options.inputs or ()), logs[0].names
     limit = 1.0 if options.max_excess is None else options.max_excess
-    arguments = (*_arrays(options, logs), *options.weights(), limit)
+    arguments = (runs.t, runs.y, runs.u, *options.weights(), limit)
+    common: dict[str, Any] = {"input_names": runs.u_names, "rng": options.seed}
     if options.states:
-        return learn_lqr(*arguments, state_names=names[:-m], input_names=names[-m:], rng=options.seed)
-    return learn_output_lqr(*arguments, output_names=names[:-m], input_names=names[-m:], rng=options.seed)
+        return learn_lqr(*arguments, state_names=runs.y_names, **common)
+    return learn_output_lqr(*arguments, output_names=runs.y_names, **common)

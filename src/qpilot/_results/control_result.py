@@ -15,68 +15,31 @@ from qpilot._control_law.loop import Loop, Responses
 from qpilot._control_law.regulator import Regulator
 from qpilot._control_law.servo import Servo
 from qpilot._control_law.youla import DEFAULT_MS
-from qpilot._data.arrays import prepare
 from qpilot._errors import InputError
-from qpilot._findings import Finding
-from qpilot._identify import forecast
 from qpilot._identify.identified import Identified
 from qpilot._linear.cost import Cost
-from qpilot._linear.state_space import StateSpace
-from qpilot._result import Result
+from qpilot._results.plant_result import PlantResult
 from qpilot._results.robustness import Robustness
 from qpilot._types import Bools, Floats
 from qpilot._verdict.assessment import CONFIDENCE, integral_share
-from qpilot._wording import percent, refusals_in_words, sentence
+from qpilot._wording import percent, refusals_in_words
 
 if TYPE_CHECKING:
     from qpilot._runtime.controller import Controller
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class ControlResult(Result):
+class ControlResult(PlantResult):
     """A law for an identified plant, and its verdict."""
 
     noun: ClassVar[str]  # what the law is called
     measured: ClassVar[str]  # what the measurements are called
     figures: ClassVar[tuple[str, ...]]  # its own keys in the summary
 
-    identified: Identified
     cost: Cost
     max_excess: float
     K_sampled: Floats  # the gain on the model's augmented state
     excess_cost: float  # a 95% upper bound on J / J* − 1
-    validation: dict[str, float] | None = None  # the scores on another run
-
-    @property
-    def model(self) -> StateSpace:
-        """The plant that the data imply."""
-        return self.identified.nominal
-
-    @property
-    def dt(self) -> float:
-        return self.model.dt
-
-    @property
-    def y_op(self) -> Floats:
-        return self.model.y_op
-
-    @property
-    def u_op(self) -> Floats:
-        return self.model.u_op
-
-    @property
-    def delay(self) -> tuple[int, ...]:
-        """Each input's delay, in samples. The gain has a further column for each sample of delay."""
-        return self.model.delay
-
-    @property
-    def findings(self) -> tuple[Finding, ...]:
-        return self.identified.findings + self.causes
-
-    @property
-    def notes(self) -> tuple[str, ...]:
-        """What was found in the data, in words."""
-        return tuple(map(sentence, self.identified.findings))
 
     @property
     def verdict(self) -> str:
@@ -85,17 +48,6 @@ class ControlResult(Result):
             return f"DOUBTFUL: the data do not support this {self.noun}. Do not run it."
         claim = f"this {self.noun} costs at most {percent(self.excess_cost)} more than the optimum"
         return f"With {CONFIDENCE:.0%} confidence, {claim}."
-
-    def validate(self, t: Any, y: Any, u: Any) -> dict[str, float]:
-        """The share of each measurement's variation in another run that the model predicts."""
-        symbol = "x" if self.model.L is None else "y"
-        with refusals_in_words():
-            data = prepare(t, y, u, self.identified.output_names, self.identified.input_names, symbol)
-        if self.model.L is None:
-            return forecast.validate(self.model, data, None)
-        from qpilot._identify.outputs.refine import predicted_states  # it loads the compiler
-
-        return forecast.validate(self.model, data, predicted_states)
 
     def regulator(self) -> Regulator:
         """The plain optimum that `controller` starts from, on the plant that it is designed for."""
@@ -169,10 +121,7 @@ class ControlResult(Result):
         if self.robustness:
             alone = "K_sampled alone" if self.model.L is None else "The plain optimum, controller(ms=None),"
             parts.insert(1, self.robustness.text(alone))
-        if self.validation:
-            scores = ", ".join(f"{share:.1%} of {name}" for name, share in self.validation.items())
-            parts.append(f"Of the variation in the other run, the model predicts {scores}.")
-        return "\n\n".join([*parts, "\n".join(f"- {note}" for note in self.notes)]).strip()
+        return self._with_notes(*parts)
 
     def _new_weights(
         self, Q: ArrayLike, R: ArrayLike, N: ArrayLike | None, max_excess: float | None

@@ -1,0 +1,81 @@
+"""The flags that say where a log's signals are, for every command that learns from logs."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from qpilot._errors import InputError, NotLearned
+from qpilot._findings import Finding
+from qpilot._jobs.options import option
+from qpilot._result import Result, trusted
+
+if TYPE_CHECKING:
+    from qpilot._io.logs import Log
+
+Columns = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Logs as the public functions take them: each signal is one run's array, or a list of them."""
+
+    t: Any
+    y: Any
+    u: Any
+    d: Any  # None without measured disturbances
+    y_names: Columns
+    u_names: Columns
+    d_names: Columns
+    notes: tuple[str, ...]  # what reading them turned up
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogOptions:
+    inputs: Columns | None = option("columns of the inputs", metavar="COLS")
+    time: str | None = option("the time column, or one for each column", metavar="COL")
+    time_unit: str | None = option("ns, us, ms, s, min, h or d, if the header does not say", metavar="U")
+    dt: float | None = option("the sample period in seconds, if there is no time column", metavar="S")
+    validate: Path | None = option("another run, on which to score the model's predictions", metavar="LOG")
+
+    def read(self, paths: Sequence[Path], measured: Columns) -> Runs:
+        from qpilot._io.logs import read_log
+
+        if self.inputs is None:
+            raise InputError("Give --inputs, the columns that drive the plant.")
+        if (self.time is None) == (self.dt is None):
+            raise InputError("Give one of --time (the time column) and --dt (the sample period in seconds).")
+        if self.time_unit and self.time is None:
+            raise InputError("--time-unit is the unit of the --time column. --dt is always in seconds.")
+        columns = measured + self.inputs
+        logs = [read_log(path, columns, self.time, self.time_unit, self.inputs) for path in paths]
+        p, end, names = len(measured), len(measured + self.inputs), tuple(logs[0].names)
+
+        def each(part: Callable[["Log"], Any]) -> Any:
+            return part(logs[0]) if len(logs) == 1 else [part(log) for log in logs]
+
+        return Runs(
+            t=each(lambda log: log.times if self.time else self.dt),
+            y=each(lambda log: log.values[:, :p]),
+            u=each(lambda log: log.values[:, p:end]),
+            d=each(lambda log: log.values[:, end:]) if names[end:] else None,
+            y_names=names[:p],
+            u_names=names[p:end],
+            d_names=names[end:],
+            notes=tuple(dict.fromkeys(note for log in logs for note in log.notes)),
+        )
+
+    def concluded(self, learn: Callable[[], Any], measured: Columns, notes: Sequence[str]) -> Any:
+        """What `learn` gives, doubtful or not, with these notes and its scores on the run to validate on."""
+        other = self.read([self.validate], measured) if self.validate else None
+        try:
+            result = learn()
+        except NotLearned as refusal:
+            if refusal.result is None:
+                return trusted(Result(cause=str(refusal), causes=refusal.causes))
+            result = refusal.result
+        findings = (*result.identified.findings, *(Finding("remark", text=note) for note in notes))
+        validation = other and result.validate(other.t, other.y, other.u)
+        return trusted(
+            replace(result, identified=replace(result.identified, findings=findings), validation=validation)
+        )

@@ -25,7 +25,7 @@ def learn(dt, y, u, Q=1):
 
 
 def law(result):
-    return None if result is None else result.controller().state_space()
+    return None if result is None else result.controller(ms=None).state_space()
 
 
 def mean(excesses):

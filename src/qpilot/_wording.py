@@ -53,6 +53,14 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
     "lag": "{input} acts through a lag of about {seconds:.2g} s, which the bound allows for.",
     "nonlinear-state": "Nonlinearity can explain " + _ALLOWED_FOR,
     "unmeasured-dynamics": "Unmeasured dynamics can explain " + _ALLOWED_FOR,
+    "richer-model": (
+        "The named states leave something out. The gain is chosen and judged on a model of order {order} that "
+        "shows it, and result.controller() estimates that model's states."
+    ),
+    "quiet-log": (
+        "The log's own disturbances cost next to nothing, so the bound is on the cost of setpoint changes as large as "
+        "the log's movements."
+    ),
     "order": "The last {history} samples serve as the state, reduced to order {order}.",
     "process-model": "A process model of order {order} fits the steps. Drift is {drift:.1%} of the spread.",
     "dead-time-range": (
@@ -80,6 +88,7 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
         f"repeat the experiment and vary it: {_PROBE}"
     ),
     "still-output": "{output} never moves (it stays at {value:g}). Check its sensor, drive harder, or leave it out.",
+    "unreached-state": "No input reaches {state}, so it never moves. Leave it out, or add an actuator that does.",
     "still-mix": (
         "A mix of {signals} never moves, so the log cannot say whether a gain is safe in that direction. Leave out "
         "states that follow from the others, or excite the plant from other starting points."
@@ -101,6 +110,19 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
     "slow-input": (
         "The input {input} is logged more slowly than it changes: the log holds it for about {rows} rows at a time, "
         "but the plant shows that it moved in between. Log it in every row, or hold it for as long as the log does."
+    ),
+    "slow-sensor": (
+        "Each reading of {output} is repeated for {rows} rows, which delays the loop and leaves few fresh ones. Read "
+        "it more often, log for longer, or weigh the inputs more."
+    ),
+    "few-sines": lambda input, count: (
+        f"The input {input} is {f'only {count} sines' if count > 1 else 'a lone sine'}, so the log says nothing of "
+        f"the plant at other frequencies. Use a signal that excites them: {_PROBE}"
+    ),
+    "unlogged-sensor": (
+        "The input {input} anticipates the outputs, as under a controller that reads sensors which are not in the "
+        "log. The fit may then miss an unstable mode. Name every sensor that the controller used, or log in open "
+        "loop. If it used no others, add a probe of steps, from which that can be checked."
     ),
     "no-effect": (
         "There is too much noise to see any effect of {inputs}, or they have no effect on the outputs. Check that "

@@ -7,6 +7,7 @@ import qpilot
 from benchmarks.plants import Plant, random_plant, reference_log, simulate
 
 PLANT = random_plant(np.random.default_rng(7), 3, 2)
+SPRING = Plant("spring", np.array([[0, 1], [-4, -0.2]]), np.array([[0], [1.0]]))
 X, U = reference_log(PLANT, np.random.default_rng(0), 600)
 T = np.arange(600) * PLANT.dt
 
@@ -59,7 +60,7 @@ def unreachable(noise):
 
 
 def position_only():
-    x, u = run(Plant("spring", np.array([[0, 1], [-4, -0.2]]), np.array([[0], [1.0]])), U[:, :1], noise=0.002)
+    x, u = run(SPRING, U[:, :1], noise=0.002)
     return x[:, 0], u
 
 
@@ -92,7 +93,6 @@ def drowned():
         (lambda: (np.column_stack([X, X[:, 0] - X[:, 1]]), U), "mix of x1, x2, x4 never moves"),
         (lambda: unreachable(0), "cannot be stabilised"),
         (lambda: unreachable(0.01), "cannot be stabilised"),
-        (position_only, "hidden states.*--outputs"),
         (swinging, "far from linear.*x2"),
         (feedback_before_the_sensors, "feedback with no probe"),
         (lambda: (np.random.default_rng(0).standard_normal(X.shape), U), "any effect of u1, u2"),
@@ -102,6 +102,14 @@ def drowned():
 def test_data_that_support_no_gain(make, cause):
     with pytest.raises(qpilot.NotLearned, match=cause):
         qpilot.learn_lqr(0.1, *make(), 1, 1)
+
+
+def test_a_position_alone_gets_a_gain_only_where_one_will_do():
+    F, G, _ = SPRING.sampled(0.1)
+    mild = qpilot.learn_lqr(0.1, *position_only(), 1, 1)
+    assert np.abs(np.linalg.eigvals(F - G @ mild.K_sampled @ [[1, 0]])).max() < 1
+    with pytest.raises(qpilot.NotLearned, match=r"hidden states.*--outputs"):
+        mild.retune(1000, 1)
 
 
 def test_a_strict_limit_refuses_but_keeps_the_doubtful_answer():

@@ -23,6 +23,7 @@ from qpilot._online.simulation import Recorder, simulate, truth
 from qpilot._progress import progress_bar
 from qpilot._runtime.simulated import BUILT_IN, SimulatedPlant
 from qpilot._types import Floats
+from qpilot._wording import explained
 
 _SIMULATED_SAMPLES, _EPISODIC_SAMPLES, _MAX_SAMPLES = 2_000, 20_000, 1_000_000_000
 
@@ -118,6 +119,11 @@ def _on_plant(
     known = truth(model, agent.settings, result.run.history.K, plant.K_published)
     run = replace(recorder.told(result.run, diverged=diverged), truth=known)
     result = replace(result, run=run)
+    if (
+        result.causes and (still := result.causes[0]).code == "still-output"
+    ):  # a simulated sensor cannot be dead
+        unreached = Finding("unreached-state", state=still.data["output"])
+        result = replace(result, **explained(unreached, *([] if known else [Finding("unstabilisable")])))
     if not diverged:
         return _unless_stopped(result, stop)
     remedy = () if result.causes else (Finding("far-from-rest"),)

@@ -1,9 +1,10 @@
-"""What a law is, the two linear ones, and the design of the optimal gain."""
+"""What a law is, the linear ones, and the design of the optimal gain."""
 
 from dataclasses import dataclass
 from typing import Protocol
 
 import numpy as np
+import scipy.linalg
 from numpy.typing import NDArray
 
 from qpilot._critic.policy_iteration import Policy, Problem, iterate, lyapunov
@@ -34,6 +35,33 @@ class Gain:
         K[:, : self.order] = self.K[:, : self.order]
         K[:, plant.n : plant.n + self.K.shape[1] - self.order] = self.K[:, self.order :]
         return augmented, K
+
+
+@dataclass(frozen=True, eq=False)
+class StaticFeedback:
+    """u = −K [y; past inputs], on a plant with any states. It remembers `memory` samples of each input."""
+
+    K: Floats
+    memory: tuple[int, ...]
+
+    def around(self, plant: StateSpace) -> tuple[StateSpace, Floats]:
+        plant, own = plant.augmented(), sum(self.memory)
+        n, widen = plant.n, np.eye(plant.n, plant.n + own)
+        F, G = widen.T @ plant.F @ widen, widen.T @ plant.G
+        F[..., n:, n:], G[..., n:, :] = self._shift()
+        K = self.K @ scipy.linalg.block_diag(plant.C, np.eye(own))
+        return plant.with_matrices(F, G, plant.C @ widen), K
+
+    def as_observer(self, dt: float) -> "ObserverFeedback":
+        """The same law, with [y; past inputs] as the observer's state."""
+        (F, G), size = self._shift(), self.K.shape[1]
+        C = np.eye(size - len(F), size)
+        model = StateSpace.of(np.pad(F, (len(C), 0)), np.pad(G, ((len(C), 0), (0, 0))), dt, C)
+        return ObserverFeedback(model, C.T, self.K)
+
+    def _shift(self) -> tuple[Floats, Floats]:
+        F = scipy.linalg.block_diag(*(np.eye(count, k=-1) for count in self.memory))
+        return F, scipy.linalg.block_diag(*(np.eye(count, 1) for count in self.memory))
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,12 +107,12 @@ class Design:
     poles: NDArray[np.complex128]
 
 
-def design(model: StateSpace, cost: Cost) -> Design:
+def design(model: StateSpace, cost: Cost, continuous: bool = True) -> Design:
     """By certainty equivalence. A lag is left out, since a gain cannot see it. The verdict puts it back."""
     problem = Problem.sampled(model.without_lag(), cost.over_period(model))
     rounds = finish(iterate(problem))
     gain = Gain(rounds[-1].K, model.n)
-    if model.continuous is not None and not (any(model.delay) or cost.discrete):
+    if continuous and model.continuous is not None and not (any(model.delay) or cost.discrete):
         problem = Problem(model.continuous, cost.matrix, 0.0, time_scale=model.dt)
         rounds = finish(iterate(problem))
     poles = np.linalg.eigvals(problem.closed_loop(rounds[-1].K)).astype(complex)

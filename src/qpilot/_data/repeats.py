@@ -35,6 +35,8 @@ def period(rows: Ints) -> float:
 
 def without_stale_readings(data: Dataset) -> Dataset:
     """Mark as missing, in place, what a slow sensor only repeats. `hold` says how long it does so."""
+    if any(finding.code == "slower-runs" for finding in data.findings):  # their empty rows are no sensor's
+        return data
     holds = []
     for column in data.y.T:
         rows = changes(column)

@@ -6,7 +6,7 @@ import numpy as np
 
 from qpilot._data.dataset import Dataset
 from qpilot._findings import Refusal
-from qpilot._identify import excitation
+from qpilot._identify import excitation, stale
 from qpilot._identify.identified import Identified
 from qpilot._identify.outputs import diagnostics
 from qpilot._identify.outputs import estimator as general
@@ -22,21 +22,27 @@ _CLEARLY_BETTER = 0.9  # the variance of one estimator's errors, over that of th
 
 
 def identify(data: Dataset, rng: np.random.Generator) -> Identified:
+    """The plant as a controller will see it."""
+    plant = _better_fit(data, rng)
+    return stale.as_read(plant, data) if data.hold else plant
+
+
+def _better_fit(data: Dataset, rng: np.random.Generator) -> Identified:
     excitation.require_movement(data, 2)
     moves = bumps.moves(data)
     is_stepped = moves.min() <= min(len(data) / _ROWS_PER_MOVE, _MANY_MOVES)
     if data.p * data.m > _MOST_PATHS or not (is_stepped or bumps.longest_wait(data) > _LONG_WAIT):
         return general.identify(data, rng)
     tied = diagnostics.tied_input(data.standardised().busiest(SEARCHED_ROWS))
-    if tied and tied.code == "output-feedback":  # only a full model of the noise is safe then
+    # Only a full model of the noise is safe under feedback, and a sine is no bump test.
+    if (tied and tied.code == "output-feedback") or diagnostics.too_few_sines(data, 1):
         return general.identify(data, rng)
 
     from qpilot._identify.process import estimator as process  # it loads an optimiser
 
     best = _attempt(process.identify, data, rng)
-    is_vague = (
-        data.p > 1 and _drift(best) > _MUCH_DRIFT
-    )  # then outputs that share their poles say more together
+    # With much drift, outputs that share their poles say more together.
+    is_vague = data.p > 1 and _drift(best) > _MUCH_DRIFT
     if is_stepped and moves.max() <= _FEW_MOVES and not is_vague:
         other = best
     else:

@@ -10,7 +10,6 @@ from qpilot._linear.state_space import StateSpace
 from qpilot._types import Floats
 
 SAMPLES = 300  # of the posterior: fifteen then lie beyond the 95th percentile
-LEAST_INFLATION = 1.1  # of a noisy fit's bound, set by simulation: no posterior is quite Gaussian
 _SMALL_CHANGE = 0.1  # of a standardised entry of [A B]·dt, within which the logarithm is near its tangent
 
 
@@ -20,7 +19,6 @@ class Posterior:
 
     nominal: StateSpace
     samples: StateSpace  # a stack of plants that the data cannot tell from it; their x starts with its x
-    inflation: float = 1.0  # a factor on the bound, for what the samples cannot show
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -54,6 +52,7 @@ class Identified(Estimate):
     spread: Floats  # of each of [y; u]
     u_range: tuple[Floats, Floats]  # the lowest and highest inputs
     excerpt: Excerpt | None = None
+    richer: "Identified | None" = None  # in the innovations form, if the named states leave something out
     turn: tuple[float, ...] = ()  # the step by which each measurement wraps around, if any does; else 0
 
     @property

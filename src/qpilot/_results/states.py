@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from qpilot import _checks as checks
-from qpilot._control_law.law import Gain, design
+from qpilot._control_law.law import Gain, ObserverFeedback, design
+from qpilot._control_law.regulator import Regulator
 from qpilot._errors import InputError
 from qpilot._identify.identified import Identified
 from qpilot._labels import labels_of, weight_in_order
@@ -19,6 +20,7 @@ from qpilot._results.control_result import ControlResult
 from qpilot._results.designed import designed
 from qpilot._types import Floats
 from qpilot._verdict.assessment import Evaluation, evaluate
+from qpilot._verdict.hidden_states import on_hidden_states
 from qpilot._wording import named, refusals_in_words
 
 _READABLE = 0.01, 1e6  # sizes of which four decimals show the digits
@@ -91,6 +93,20 @@ class LQRResult(ControlResult):
                 "so there is no K, S, E. Use result.controller(), or result.K_sampled."
             )
         return iter((self.K, self.P, self.poles))
+
+    def regulator(self) -> Regulator:
+        """With hidden states, an observer estimates them."""
+        if not (richer := self.identified.richer):
+            return Regulator(self.identified, self.cost, self.K_sampled)
+        plant = replace(richer, nominal=replace(richer.nominal, y_op=self.y_op, u_op=self.u_op))
+        with refusals_in_words():
+            return Regulator(plant, self.cost, design(plant.nominal, self.cost).gain.K)
+
+    def bare_law(self) -> tuple[ObserverFeedback, Identified] | None:
+        if self.identified.richer is None:
+            return None
+        law, judge = on_hidden_states(Gain(self.K_sampled, self.model.n), self.identified)
+        return law.as_observer(self.dt), judge
 
     def sampled_gain(self, dt: float) -> Floats:
         """The best gain to hold for another period."""

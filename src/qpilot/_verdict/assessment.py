@@ -14,8 +14,12 @@ from qpilot._linear.margins import Margins
 from qpilot._linear.state_space import StateSpace
 from qpilot._slices import Slices, finish
 from qpilot._types import TINY, Floats
+from qpilot._verdict.hidden_states import at_rest, on_hidden_states
 
 CONFIDENCE = 0.95
+# The posterior knows nothing of how its model was chosen, so its 95th percentile holds less often than that.
+# This one factor makes it true, for every estimator. It was set on other seeds than the benchmarks report.
+CALIBRATION = 2.0
 MAX_UNSTABLE_SHARE = 0.03
 _ROUNDING = 1e-12  # hides any smaller excess
 _MAX_ROUNDS, _SETTLED = 30, 0.999  # of policy iteration, and the share of the cost that ends it
@@ -28,6 +32,9 @@ class Assessment:
     bound: float  # on J / J* − 1
     unstable_share: float  # of the samples
     gain_errors: list[Floats]  # stacks of each stable sample's optimal gain, less the law's
+    is_of_setpoints: bool = (
+        False  # whether J is the cost of setpoint changes, and not of the log's disturbances
+    )
 
     def objection(self, max_excess: float) -> Finding | None:
         """Why the law is refused, or None if it is not."""
@@ -50,13 +57,23 @@ class ClosedLoop:
     start: Floats
 
     @classmethod
-    def of(cls, law: Law, plant: StateSpace, weights: Floats, solver: Solver = lyapunov) -> "ClosedLoop":
-        """`weights` are those on [y; u] at the samples."""
+    def of(
+        cls,
+        law: Law,
+        plant: StateSpace,
+        weights: Floats,
+        solver: Solver = lyapunov,
+        first: Floats | None = None,
+    ) -> "ClosedLoop":
+        """`weights` are those on [y; u] at the samples. The columns of `first` are other starts, if any are wanted."""
         (joint, K), C = law.around(plant), plant.weights_on_augmented(weights)
         if own_states := joint.n + plant.m - len(C):
             before_u = [len(C) - plant.m] * own_states
             C = np.insert(np.insert(C, before_u, 0, axis=0), before_u, 0, axis=1)
         start = joint.C.T @ (joint.C if plant.L is None else plant.noise @ joint.C / plant.dt)
+        if first is not None:
+            first = np.eye(joint.n, first.shape[-2]) @ first
+            start = first @ first.mT
         return cls(Problem(joint.steps / plant.dt, C, plant.dt, solver), K, start)
 
     def cost(self, P: Floats | None = None) -> Floats:
@@ -65,14 +82,14 @@ class ClosedLoop:
         return np.where(np.isfinite(P[..., 0, 0]), np.einsum("...ij,ij", P, self.start), np.inf)
 
 
-def assess(law: Law, plant: Identified, cost: Cost, continuous_gain: Floats | None = None) -> Assessment:
-    """The verdict on a law. If a continuous-time gain is offered beside it, the bound covers that too."""
+def assess(law: Law, plant: Identified, cost: Cost) -> Assessment:
+    """The verdict on a law, on the richest model that there is."""
     model, weights = plant.nominal, cost.over_period(plant.nominal)
     found = finish(assessing(law, plant, weights))
-    if continuous_gain is not None:
-        problems = Problem(plant.continuous_samples(), cost.matrix, 0.0)
-        loops = ClosedLoop(problems, continuous_gain, np.eye(model.n))
-        return replace(found, bound=max(found.bound, finish(_judged(loops, plant.inflation, None)).bound))
+    if plant.richer and isinstance(law, Gain):
+        law, judge = on_hidden_states(law, plant)
+        loops = ClosedLoop.of(law, judge.samples, weights, first=at_rest(judge.samples, plant))
+        return replace(finish(judged(loops)), gain_errors=found.gain_errors)
     if model.L is None:
         return found
 
@@ -84,13 +101,20 @@ def assess(law: Law, plant: Identified, cost: Cost, continuous_gain: Floats | No
     return replace(found, bound=extra / least + integral_share(model, extra / least))
 
 
+def covering(verdict: Assessment, continuous_gain: Floats, plant: Identified, cost: Cost) -> Assessment:
+    """The verdict, with a bound that covers a continuous-time gain too."""
+    problems = Problem(plant.continuous_samples(), cost.matrix, 0.0)
+    loops = ClosedLoop(problems, continuous_gain, np.eye(plant.nominal.n))
+    return replace(verdict, bound=max(verdict.bound, finish(judged(loops)).bound))
+
+
 def assessing(
     law: Law, plant: Posterior, weights: Floats, solver: Solver = lyapunov, batch: int | None = None
 ) -> Slices[Assessment]:
     """The heart of `assess`, a `batch` of samples at a time."""
     loops = ClosedLoop.of(law, plant.samples, weights, solver)
     yield
-    return (yield from _judged(loops, plant.inflation, batch))
+    return (yield from judged(loops, batch))
 
 
 def integral_share(model: StateSpace, bound: float) -> float:
@@ -100,8 +124,8 @@ def integral_share(model: StateSpace, bound: float) -> float:
     return float(np.clip(bound / _LOST_IN_BOUND, *_OUTPUT_SHARES))
 
 
-def _judged(loops: ClosedLoop, inflation: float, batch: int | None) -> Slices[Assessment]:
-    """The law's cost on each sample, against that sample's own optimum."""
+def judged(loops: ClosedLoop, batch: int | None = None) -> Slices[Assessment]:
+    """The law's cost on each sample, against that sample's own optimum. A stack of starts takes one batch."""
     count, unstable = len(loops.problem.AB), 0
     rank = math.ceil(CONFIDENCE * (count - 1))  # of the sample that gives the bound
     excesses, changes = [], []
@@ -112,19 +136,24 @@ def _judged(loops: ClosedLoop, inflation: float, batch: int | None) -> Slices[As
         if (stable := P[:, 0, 0] < np.inf).any():
             yield
             problem = problem if stable.all() else replace(problem, AB=problem.AB[stable])
-            excess, K = yield from _excess(problem, P[stable], loops.start.ravel())
-            excesses += excess.tolist()
+            excess, K = yield from _excess(
+                problem, P[stable], loops.start[stable if loops.start.ndim > 2 else ...]
+            )
+            excesses += np.nan_to_num(excess, nan=1 / _ROUNDING).tolist()
             changes.append(K - loops.K)
         unstable += stable.tolist().count(False)
-    bound = sorted(excesses)[rank] if rank < len(excesses) else np.inf
+    bound = np.inf
+    if rank < len(excesses):  # what even the best sample loses is certain, and needs no calibration
+        excesses.sort()
+        bound = excesses[0] + CALIBRATION * (excesses[rank] - excesses[0])
     changes = changes or [loops.K[None] + np.inf]
-    return Assessment(max(inflation * bound, _ROUNDING), unstable / count, changes)
+    return Assessment(max(bound, _ROUNDING), unstable / count, changes)
 
 
 def _excess(problem: Problem, first: Floats, start: Floats) -> Slices[tuple[Floats, Floats]]:
     """J / J* − 1 and the optimal gain of each plant, by policy iteration from the law's cost matrix."""
     P, K = first, 0 * problem.AB[:, :, problem.n :].mT
-    least = P.reshape(len(P), -1) @ start
+    least = np.einsum("...ij,...ij", P, start)
     for _ in range(_MAX_ROUNDS):
         try:
             K = problem.greedy(P).K
@@ -132,11 +161,11 @@ def _excess(problem: Problem, first: Floats, start: Floats) -> Slices[tuple[Floa
             return np.full(len(P), 1 / _ROUNDING), K + np.inf
         improved = problem.cost_matrix(K)
         P = np.where(improved < np.inf, improved, P)  # one that rounding upsets keeps its last round
-        before, least = least, P.reshape(len(P), -1) @ start
+        before, least = least, np.einsum("...ij,...ij", P, start)
         yield
         if (least >= _SETTLED * before).all():
             break
-    saving = (first - P).reshape(len(P), -1) @ start
+    saving = np.einsum("...ij,...ij", first - P, start)
     return saving / np.maximum(least, _ROUNDING * saving + TINY), K
 
 
@@ -152,11 +181,15 @@ class Evaluation:
 
 
 def evaluate(gain: Gain, plant: Identified, cost: Cost, continuous_gain: Floats | None) -> Evaluation:
-    model = plant.nominal
-    loop = ClosedLoop.of(gain, model, cost.over_period(model))
+    law, judge = on_hidden_states(gain, plant) if plant.richer else (gain, plant)
+    loop = ClosedLoop.of(
+        law, judge.nominal, cost.over_period(plant.nominal), first=at_rest(judge.nominal, plant)
+    )
     if (total := float(loop.cost())) == np.inf:
         return Evaluation(False, np.inf, np.inf, np.inf, [])
     best = optimum(loop.problem, loop.K)
     excess = max(total / float(loop.cost(best.P)) - 1, 0.0)
-    bound = assess(gain, plant, cost, continuous_gain).bound
-    return Evaluation(True, total, excess, bound, margins(gain, model))
+    verdict = assess(gain, plant, cost)
+    if continuous_gain is not None:
+        verdict = covering(verdict, continuous_gain, plant, cost)
+    return Evaluation(True, total, excess, verdict.bound, margins(law, judge.nominal))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qpilot._data.dataset import Dataset, interpolated
+from qpilot._data.dataset import Dataset, held, interpolated
 from qpilot._findings import Finding, Refusal
 from qpilot._identify.excitation import NO_MOVEMENT, Excitation
 from qpilot._identify.gaussian import chi_square_limit, outlier_limit
@@ -15,7 +15,17 @@ from qpilot._linear.regression import Regression
 from qpilot._types import Bools, Floats
 
 _SHORTEST = 30  # rows; a shorter stretch is mostly its own start
-_CONTROLLER_LAGS, _PLANT_LAGS = 4, 20  # the first is enough for a PID controller with a filter
+_CONTROLLER_LAGS, _PLANT_LAGS = (
+    (4, 8),
+    20,
+)  # enough for a PID with a filter; and, if the rows allow, for an observer
+_ROWS_PER_REGRESSOR = 5  # with fewer complete rows, empty cells are filled in
+_MOST_SINES, _LINE_WIDTH, _FEWEST_CYCLES = (
+    4,
+    4,
+    3,
+)  # the width is that of the window's main lobe, in cycles a run
+_OFF_THE_LINES = 1e-3  # an input with a smaller share of its power elsewhere is those sines alone
 _LITTLE_MOVEMENT = 0.25  # of an input's own, once the outputs' past is regressed out
 _EVIDENCE_PER_TERM, _LEAST_EVIDENCE = 2, 30  # their sum over the terms is a χ² that shows a probe
 _ROUNDING = 1e-9  # of a residual
@@ -29,11 +39,12 @@ def tied_input(data: Dataset) -> Finding | None:
     """An input of standardised data that has little movement of its own. If it has none, they are refused."""
     at_once, p, m = Excitation(data), data.p, data.m
     at_once.require_free_inputs()
-    segments = [Segment(interpolated(y), u) for y, u in segments_of(data, (0,) * m) if len(y) >= _SHORTEST]
+    marked = replace(data, u=np.where(data.unknown, np.nan, data.u))
+    segments = [segment for segment in segments_of(marked, (0,) * m) if len(segment.y) >= _SHORTEST]
     if count_rows(segments) < len(data) / 2:
         raise Refusal(Finding("short-stretches", needed=_SHORTEST))
 
-    y, u, past = _table(segments, _CONTROLLER_LAGS)
+    y, u, past = _table(segments, int(np.clip(longest_history(segments), *_CONTROLLER_LAGS)))
     is_output = np.arange(past.shape[1]) % (p + m) < p
     own_share = _left_after(np.hstack([past, y]), np.append(is_output, np.ones(p, bool)), u)
     weakest = int(own_share.argmin())
@@ -50,10 +61,33 @@ def tied_input(data: Dataset) -> Finding | None:
     return cause
 
 
+def too_few_sines(data: Dataset, order: int) -> Finding | None:
+    """An input that is a few sines. Each fixes two parameters, and one must be spare to show a wrong order."""
+    runs = [u for _, u in segments_of(data, (0,) * data.m) if len(u) >= _SHORTEST]
+    size, stretch = max(map(len, runs)), max(map(len, runs)) / np.median([len(u) for u in runs])
+    tapered = ((u - u.mean(axis=0)) * np.kaiser(len(u), np.pi * _LINE_WIDTH)[:, None] for u in runs)
+    spectra = np.sum([np.abs(np.fft.rfft(u, size, axis=0)) ** 2 for u in tapered], axis=0)
+    for name, power in zip(data.u_names, spectra.T, strict=True):
+        total, bins = power.sum(), np.arange(len(power))
+        for count in range(1, min(order, _MOST_SINES) + 1):
+            if (line := power.argmax()) < _FEWEST_CYCLES * stretch:
+                break
+            power = power * (np.abs(bins - line) > _LINE_WIDTH * stretch)
+            if power.sum() < _OFF_THE_LINES * total:
+                return Finding("few-sines", input=name, count=count)
+    return None
+
+
 def _table(segments: list[Segment], lags: int) -> tuple[Floats, Floats, Floats]:
-    """y, u and their history, at each row that has one."""
+    """y, u and their history, at each row that has all three. A filled-in cell would hide an exact relation."""
     y, u = (np.concatenate([signal[lags:] for signal in signals]) for signals in zip(*segments, strict=True))
-    return y, u, np.concatenate([histories(segment, lags) for segment in segments])
+    past = np.concatenate([histories(segment, lags) for segment in segments])
+    whole = ~np.isnan(np.hstack([y, u, past])).any(axis=1)
+    if not whole.all() and whole.sum() < _ROWS_PER_REGRESSOR * past.shape[1]:
+        return _table(
+            [Segment(*(np.nan_to_num(held(each)) for each in segment)) for segment in segments], lags
+        )
+    return y[whole], u[whole], past[whole]
 
 
 def _left_after(regressors: Floats, further: Bools, targets: Floats) -> Floats:

@@ -13,15 +13,17 @@ from qpilot._identify.outputs import diagnostics
 from qpilot._identify.outputs.order_search import SEARCHED_ROWS, Structure, search
 from qpilot._identify.outputs.predictor import Predictor, segments_of
 from qpilot._identify.outputs.refine import Fit, predicted_states
+from qpilot._identify.outputs.thinned import search_with_slow_sensor
+from qpilot._identify.outputs.unlogged import unlogged_sensor
 from qpilot._linear.state_space import StateSpace
 from qpilot._linear.timing import Timing
 from qpilot._types import Floats
 
+MAX_SIGNALS = 24  # with more, no useful history fits in the regression
 _ROWS_PER_SIGNAL = 25  # the least that supports a history of three samples
 _HOLE = 10  # times the usual gap between measurements
 _OUTPUT_DITHER, _INPUT_DITHER = 1e-5, 1e-4  # shares of the spread, which are lost in any real sensor's noise
 _MENTIONED, _NOTABLE, _TOO_MUCH = 1e-3, 0.005, 0.03  # what nonlinearity foretells, beside the inputs
-_WIDENING = 1.4  # of the samples' errors; the Fisher information knows nothing of the choice of order
 _FEWEST_TAME = 0.25  # the share that must be left, if samples with a new unstable mode are dropped
 
 
@@ -36,6 +38,7 @@ def identify(data: Dataset, rng: np.random.Generator) -> Identified:
     share, worst = diagnostics.nonlinearity(found.fit)
     nonlinear = Finding("far-from-linear", outputs=(data.y_names[worst],))
     no_effect = None if diagnostics.shows_an_effect(found.fit) else Finding("no-effect", inputs=data.u_names)
+    misleading = diagnostics.too_few_sines(data, fit.predictor.n) or unlogged_sensor(unit, fit.predictor.F)
     noise = excitation.noise_weakness(data, np.diag(fit.noise), fit.predictor.size)
     findings = (
         *unit.findings,
@@ -55,7 +58,7 @@ def identify(data: Dataset, rng: np.random.Generator) -> Identified:
         samples=model(_posterior_samples(fit, tied_input is None, share, rng), point),
         findings=findings,
         weakness=nonlinear if share > _NOTABLE else tied_input or noise,
-        flaw=nonlinear if share > _TOO_MUCH else no_effect,
+        flaw=nonlinear if share > _TOO_MUCH else misleading or no_effect,
         history=found.history,
         usual_state=_usual_state(found.fit),
         without_tail=model(head, head.rest()) if (head := _without_tail(unit, found)) else None,
@@ -65,9 +68,10 @@ def identify(data: Dataset, rng: np.random.Generator) -> Identified:
 
 def _most_likely(data: Dataset) -> tuple[Dataset, Structure, Fit]:
     """The data without their outliers, what the search found in part of them, and its fit to all of them."""
-    found = search(data.busiest(SEARCHED_ROWS))
+    searched = search_with_slow_sensor if data.hold else search
+    found = searched(data.busiest(SEARCHED_ROWS))
     if cleaned := diagnostics.without_outliers(data, found.fit.predictor, found.delay):
-        data, found = cleaned, search(cleaned.busiest(SEARCHED_ROWS))
+        data, found = cleaned, searched(cleaned.busiest(SEARCHED_ROWS))
     fit = found.fit
     if len(data) >= 2 * SEARCHED_ROWS:
         fit = Fit.started(fit.predictor, segments_of(data, found.delay, max(found.delay))).refined(rounds=1)
@@ -93,7 +97,7 @@ def _dithered(data: Dataset, rng: np.random.Generator) -> Dataset:
 
 def _posterior_samples(fit: Fit, well_excited: bool, nonlinear: float, rng: np.random.Generator) -> Predictor:
     """A stack of predictors that fit about as well. The state of each starts with the fit's own."""
-    predictor, steps = fit.predictor, _WIDENING * fit.quadratic.draws(SAMPLES, rng)
+    predictor, steps = fit.predictor, fit.quadratic.draws(SAMPLES, rng)
 
     # A faint mode can turn unstable in a draw. Only feedback could have hidden that, so such draws are dropped.
     tame = predictor.tangents(steps).growing_modes() <= predictor.growing_modes()

@@ -7,7 +7,7 @@ from functools import cache, partial
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from qpilot._data.dataset import Dataset, interpolated
+from qpilot._data.dataset import Dataset, held, interpolated
 from qpilot._identify.outputs.predictor import Predictor, Segment, segments_of
 from qpilot._identify.outputs.refine import Fit
 from qpilot._linear.regression import Regression, triangular_factor
@@ -26,6 +26,7 @@ _ROWS_PER_REGRESSOR = 8  # with fewer, Akaike's criterion favours long histories
 _CLEAR_EFFECT = 6  # deviations of a χ², as one of up to a hundred lags must not pass by chance
 _HORIZON_DOUBLINGS = 10  # the future that a state must tell of is 1,024 samples
 _PULLED_IN, _NO_POLE = 0.98, 1e-9  # where an unstable pole of the predictor is put, and a pole that is zero
+_SPARSE = 0.25  # the share of empty cells in a column
 _UNSEEN = 1e-13  # a mix that tells less than this share of the most is rounding
 
 
@@ -52,18 +53,18 @@ class ARX:
     def of(cls, segments: Sequence[Segment]) -> "ARX":
         """With the length that minimises Akaike's criterion. One factor holds the fits of all lengths."""
         longest = max(longest_history(segments), 1)
-        segments = [Segment(interpolated(y), u) for y, u in segments if len(y) > longest]
+        segments = [Segment(_filled(y), u) for y, u in segments if len(y) > longest]
         y = np.concatenate([segment.y[longest:] for segment in segments])
         past = np.concatenate([histories(segment, longest) for segment in segments])
         factor = Regression.of(np.column_stack([np.ones(len(y)), past]), y).factor
         (rows, p), signals = y.shape, past.shape[1] // longest
 
-        def criterion(length: int) -> float:
+        def akaike(length: int) -> float:
             size = 1 + length * signals
             left = np.abs(np.diag(triangular_factor(factor[size:, -p:]))) + TINY
             return float(np.log(left).sum() + p * size / (rows - size))
 
-        length = min(range(min(_SHORTEST_HISTORY, longest), longest + 1), key=criterion)
+        length = min(range(min(_SHORTEST_HISTORY, longest), longest + 1), key=akaike)
         size = 1 + length * signals
         kept = triangular_factor(factor[:, np.r_[:size, -p:0]])
         return cls(Regression(kept, size, rows), length, segments)
@@ -100,7 +101,7 @@ class Reduction:
         tables = []
         for x, (y, u) in zip(states, segments, strict=True):
             now = slice(-len(x), -1)
-            tables.append(np.column_stack([np.ones(len(x) - 1), u[now], interpolated(y)[now], x[:-1], x[1:]]))
+            tables.append(np.column_stack([np.ones(len(x) - 1), u[now], _filled(y)[now], x[:-1], x[1:]]))
         self.most = int(states[0].shape[1])
         self._m = segments[0].u.shape[1]
         self._factor = triangular_factor(np.concatenate(tables))[1:, 1:]  # with the means taken out
@@ -135,6 +136,11 @@ def _strongest_mixes(ahead: Floats, factor: Floats) -> Floats:
     seen = strengths > _UNSEEN * strengths[0]
     mixes: Floats = (left[:, seen] / strengths[seen]).T @ ahead
     return mixes
+
+
+def _filled(y: Floats) -> Floats:
+    """Without empty cells. Where most are empty, a line to the next reading would let a model see the future."""
+    return np.nan_to_num(held(y)) if np.isnan(y).mean(axis=0).max() > _SPARSE else interpolated(y)
 
 
 def histories(segment: Segment, length: int) -> Floats:
@@ -173,7 +179,7 @@ def search(data: Dataset) -> Structure:
 
     # A long delay would take a state for each sample, so only a short one is tried as none at all.
     delays = [shortened, prompt] if sum(shortened) <= _SHORT_DELAY else [shortened]
-    delay = min(delays, key=lambda lags: _criterion(best(lags)) + _PRICE * np.count_nonzero(lags))
+    delay = min(delays, key=lambda lags: criterion(best(lags)) + _PRICE * np.count_nonzero(lags))
     return Structure(best(delay), tuple(map(int, delay)), history.length)
 
 
@@ -187,22 +193,22 @@ def _best_order(history: ARX, segments: list[Segment]) -> Fit:
 
     order, tried = 1, 2
     while tried <= min(order + _LOOK_AHEAD, reduction.most):
-        order = min(order, tried, key=lambda order: _criterion(rough(order)))
+        order = min(order, tried, key=lambda order: criterion(rough(order)))
         tried += 1
 
     best = above = rough(order).refined()
     while (order := order + 1) <= min(best.predictor.n + 1, reduction.most):
         above = rough(order).refined()
-        best = min(best, above, key=_criterion)
+        best = min(best, above, key=criterion)
 
     while above.predictor.n > max(best.predictor.n - 1, 1) and above.misfit < np.inf:
         smaller = Reduction.of(above)
         above = Fit.started(smaller.predictor(min(above.predictor.n - 1, smaller.most)), segments).refined()
-        best = min(best, above, key=_criterion)
+        best = min(best, above, key=criterion)
     return best
 
 
-def _criterion(fit: Fit) -> float:
+def criterion(fit: Fit) -> float:
     predictor = fit.predictor
     parameters = predictor.G.size + predictor.L.size + predictor.C.size
     return fit.misfit + _PRICE * parameters + _FREE_PRICE * fit.firsts.size

@@ -10,7 +10,7 @@ import numpy as np
 from qpilot._findings import Refusal
 from qpilot._identify import sparsity
 from qpilot._identify.gaussian import Gaussian, Prior, covariance_root, curvature_factor
-from qpilot._identify.identified import LEAST_INFLATION, Posterior
+from qpilot._identify.identified import Posterior
 from qpilot._identify.recursive.memory import TRUSTED, Memory
 from qpilot._identify.recursive.predictor import NO_POLES, Window, filter_gain, gram_matrix
 from qpilot._identify.recursive.update import fill_errors
@@ -45,10 +45,9 @@ def parameter_stack(memory: Memory, white: Floats) -> Floats:
 
 
 def posterior(stack: Floats, dt: float, x_op: Floats, u_op: Floats) -> Posterior:
-    """The samples already allow for few rows, so the inflation need not."""
     nominal = StateSpace.from_parameters(stack[0], dt, y_op=x_op, u_op=u_op)
     samples = StateSpace.from_parameters(stack[1:], dt, y_op=x_op, u_op=u_op)
-    return Posterior(nominal=nominal, samples=samples, inflation=LEAST_INFLATION)
+    return Posterior(nominal=nominal, samples=samples)
 
 
 def refine(parameters: Floats, window: Window, white: Floats) -> Slices[Floats | None]:

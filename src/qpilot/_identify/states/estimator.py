@@ -7,7 +7,7 @@ import numpy as np
 from qpilot._data.dataset import Dataset
 from qpilot._data.effective_input import timing_findings
 from qpilot._findings import Finding
-from qpilot._identify import excitation, units
+from qpilot._identify import excitation, stale, units
 from qpilot._identify.identified import Estimate, Identified
 from qpilot._identify.states import least_squares
 
@@ -26,20 +26,33 @@ def identify(data: Dataset, rng: np.random.Generator) -> Identified:
 
     origin = unit.zero if _spans_zero(unit) else None
     regression, timing = least_squares.best_regression(unit)
+    misfit = None
     if least_squares.is_exact(regression):
         fit = least_squares.fit(unit, regression, timing, origin, rng)
     else:
         from qpilot._identify.states import maximum_likelihood  # it loads the compiler
 
-        fit = maximum_likelihood.fit(unit, timing, origin, rng)
+        fit, misfit = maximum_likelihood.fit(unit, timing, origin, rng)
 
     model, weakness = fit.nominal, fit.weakness
     if weakness.code not in _OMISSIONS:
         weakness = movement.tied_input() or _unreachable_mode(unit, fit) or weakness
-    flaw = movement.tied_input(excitation.NO_MOVEMENT, np.diag(model.sensor_noise)) or fit.flaw
+    no_probe = movement.tied_input(excitation.NO_MOVEMENT, np.diag(model.sensor_noise))
     between_rows = Finding("between-rows", inputs="smooth" if model.timing.smooth else "held")
     findings = (*fit.findings, between_rows, *timing_findings(data, model.timing))
-    return units.identified(replace(fit, findings=findings, weakness=weakness, flaw=flaw), data)
+    plant = units.identified(
+        replace(fit, findings=findings, weakness=weakness, flaw=no_probe or fit.flaw), data
+    )
+    if misfit is not None:
+        from qpilot._identify.states import hidden  # it loads more compiled code
+
+        if richer := hidden.richer_model(data, plant.nominal, misfit, rng):
+            found = Finding("richer-model", order=richer.nominal.n)
+            flaw = fit.flaw if fit.flaw and fit.flaw.code == "far-from-linear" else richer.flaw
+            plant = replace(plant, richer=richer, flaw=flaw, findings=(*findings, found))
+    if data.hold:
+        plant = replace(plant, richer=stale.as_read(plant.richer or plant, data), weakness=stale.cause(data))
+    return plant
 
 
 def _spans_zero(unit: Dataset) -> bool:

@@ -11,7 +11,6 @@ from qpilot._linear.state_space import StateSpace
 from qpilot._linear.timing import Timing
 from qpilot._types import Floats, Ints
 
-LAG_MARGIN = 1.8  # a hidden lag is known only roughly, so the samples have this many times as much
 _ROUNDING = 1e-12  # of a standardised entry
 MAX_DELAY = 12  # samples; each one adds a state
 _MAX_SUSPECTS = 6  # inputs that are each given a timing of their own, at a fit apiece
@@ -32,9 +31,8 @@ def models(
     def model(matrix: Floats) -> StateSpace:
         return StateSpace.from_parameters(matrix, dt, **given).about(*np.split(point, [len(parameters)]))
 
-    samples = replace(model(parameters + errors), timing=given["timing"].lag_times(LAG_MARGIN))
     without_tail = None if head is None else model(head)
-    return {"nominal": model(parameters), "samples": samples, "without_tail": without_tail}
+    return {"nominal": model(parameters), "samples": model(parameters + errors), "without_tail": without_tail}
 
 
 def plant_columns(data: Dataset) -> Ints:

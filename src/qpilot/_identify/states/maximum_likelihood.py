@@ -4,12 +4,13 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import chdtri
 
 from qpilot._data.dataset import Dataset
 from qpilot._findings import Finding, Refusal
 from qpilot._identify import blas, excitation, forecast, gaussian
-from qpilot._identify.gaussian import Gaussian, covariance_root, curvature_factor
-from qpilot._identify.identified import LEAST_INFLATION, SAMPLES, Estimate
+from qpilot._identify.gaussian import Gaussian, curvature_factor
+from qpilot._identify.identified import SAMPLES, Estimate
 from qpilot._identify.sparsity import sparse
 from qpilot._identify.states import likelihood, optimiser
 from qpilot._identify.states.fit import models, plant_columns
@@ -22,6 +23,7 @@ _ROWS_PER_REGRESSOR, _ROWS_FOR_NOISE = 3, 10  # the least that can show both the
 _NEAR_ORIGIN = 1.5  # spreads; the tangent is taken at an origin this near, or else at the mean
 # Shares of a state's movement that the fit leaves unexplained, though they are not noise.
 _MENTIONED, _NOTABLE, _TOO_MUCH = 1e-3, 0.01, 0.2
+_CHANCE = 1e-4  # that a plant which rests at the origin seems not to
 _NOTABLE_LAG = 0.5  # samples
 _LOSS_PER_ENTRY = 0.4  # a true zero costs 1/2 in log-likelihood on average, and not every entry is one
 _CLEAR_EFFECT = 3  # G must stand this many times further from zero, in χ², than chance would put it
@@ -29,14 +31,15 @@ _NO_POLE, _MOVED_POLE = 1e-3, (2e-3, 0.2)  # a real pole below the first is move
 _UNPLACED = 3  # standard deviations, within which the data allow a pole to be moved
 _NOTICEABLE = 5  # a mode that grows by e⁵ over the log shows in it ...
 _MASKING = 10  # ... unless its disturbance, over its sensor noise, is this many times its growth
-# The inflation was set by simulation: its most, its slope in the share that the prior decides, and the rows for each
-# regressor with which the doubt about the noises' sizes doubles it.
-_MOST_INFLATION, _PRIOR_INFLATION, _FEW_ROWS = 2, 30, 5
-_NOT_SHARPENED = 0.8  # an entry that keeps this share of its deviation was not taken for zero
 
 
-def fit(data: Dataset, hint: Timing, origin: Floats | None, rng: np.random.Generator) -> Estimate:
-    """Fit standardised data. `origin` is where the log's zero lies, if that could be the operating point."""
+def fit(
+    data: Dataset, hint: Timing, origin: Floats | None, rng: np.random.Generator
+) -> tuple[Estimate, float | None]:
+    """Fit standardised data. `origin` is where the log's zero lies, if that could be the operating point.
+
+    If the fit shows signs of hidden states, its misfit comes with it, for a richer model to beat.
+    """
     n, width = data.p, len(data.names) + 1
     excitation.require_movement(data, _ROWS_PER_REGRESSOR * width + _ROWS_FOR_NOISE)
     if n * width > MAX_PARAMETERS:
@@ -62,20 +65,23 @@ def fit(data: Dataset, hint: Timing, origin: Floats | None, rng: np.random.Gener
     flaw = omission if (2 * found.nonlinear + found.unmeasured).max() > _TOO_MUCH else None
     noise = excitation.noise_weakness(data, best.sensor + np.diag(disturbance), best.matrix.shape[1])
     given = {"timing": found.timing, "noise": disturbance, "sensor_noise": np.diag(best.sensor)}
-    return Estimate(
-        **models(posterior.mean, errors, _without_tail(found), origin if resting else None, data.dt, **given),
-        inflation=_inflation(found.optimum, dense, posterior) * (1 + _FEW_ROWS * width / len(data)),
+    fitted = models(
+        posterior.mean, errors, _without_tail(found), origin if resting else None, data.dt, **given
+    )
+    estimate = Estimate(
+        **fitted | {"samples": replace(fitted["samples"], timing=found.longest_lag)},
         findings=_findings(found),
         weakness=omission or noise,
         flaw=flaw or (None if _shows_an_effect(dense) else Finding("no-effect", inputs=data.u_names)),
     )
+    return estimate, found.misfit if found.unmeasured.any() or any(found.timing.lag) else None
 
 
 def _resting_at(posterior: Gaussian, point: Floats) -> Gaussian | None:
     """The posterior if the plant rests at `point` = [x; u; 1], or None where the data say that it does not."""
     n = len(posterior.mean)
     resting, chi_square = posterior.given(np.kron(np.eye(n), point).astype(float), np.zeros(n))
-    return resting if chi_square < gaussian.chi_square_limit(n) else None
+    return resting if chi_square < chdtri(n, _CHANCE) else None
 
 
 def _with_continuous_equivalent(posterior: Gaussian) -> Gaussian:
@@ -105,14 +111,6 @@ def _still_fits(parameters: Floats, found: Structure) -> bool:
     loss = likelihood.evaluate(found.data, replace(best.parameters, matrix=moved)).loss
     expected = _LOSS_PER_ENTRY * parameters.size + 2 * parameters.size**0.5
     return bool(loss - best.likelihood.loss < expected * found.temperature)
-
-
-def _inflation(best: optimiser.Optimum, dense: Gaussian, posterior: Gaussian) -> float:
-    """Where the prior decides much, with no pattern of zeros to back it up, a Gaussian understates the doubt."""
-    variances = (covariance_root(best.curvature_factor()) ** 2).sum(axis=1)
-    left_to_prior = np.mean(variances * best.prior.precision.ravel())
-    not_sharpened = np.mean(posterior.deviations > _NOT_SHARPENED * dense.deviations)
-    return float(min(LEAST_INFLATION + _PRIOR_INFLATION * left_to_prior * not_sharpened**2, _MOST_INFLATION))
 
 
 def _has_unseen_growth(plants: Floats, found: Structure) -> Bools:

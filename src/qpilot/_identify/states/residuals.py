@@ -16,6 +16,7 @@ from qpilot._types import TINY, Floats, Ints
 Product = tuple[int, ...]  # the signals that are multiplied
 
 _MEMORIES = 0.0, 0.6, 0.88, 0.97  # the share of its old value that each running mean keeps
+_LAGS = 2, 3, 5, 8  # single past inputs, in which a resonance shows
 _POWERS = 2, 3, 5  # a bend, a stiffening and a saturation
 _BUMPS, _BUMP_WIDTH = np.linspace(-1.8, 1.8, 7), 0.6  # where local shapes are tried, in spreads of each state
 _MAX_PRODUCTS = 5  # that join the fit
@@ -130,5 +131,6 @@ def _terms(chunk: Chunk, parameters: Parameters, products: list[Product]) -> lis
     moves = trace.z[:-1] @ parameters.filter_matrix.T * rows.stretch[:-1, None]
     corrections = trace.innovation[1:] @ trace.gain.mean(axis=0)  # the mean, since early gains are far larger
     nonlinear = [_multiplied(z[:-1], products), np.hstack([np.sign(z), bumps])[:-1]]
-    past = [running_means(rows.u)[:-1], running_means(innovations)[1:]]
+    earlier = [rows.u[np.maximum(np.arange(len(z)) - lag, 0)] for lag in _LAGS]
+    past = [np.hstack([running_means(rows.u), *earlier])[:-1], running_means(innovations)[1:]]
     return [trace.z[:-1], *nonlinear, *past, innovations[1:], corrections[:, :n], moves[:, :n]]

@@ -30,6 +30,7 @@ _SMALL_PLANT = 120  # unknowns; a lag or delay is then always tried, since a wea
 _SHORT_STARTS, _LONG_STARTS = ((0, 0.5), (1, 0.0)), ((3, 0.0), (0, 4.0))  # a delay and a lag, in samples
 _DELAY_STEPS, _LAG_FACTORS, _FIRST_LAG = (-1, 1, 2, 4), (0.4, 0.7, 0.9, 1.1, 1.4, 2.5), 0.3  # to neighbours
 _BLIND_LAG_FACTORS = 0.6, 1.6  # always tried, as one Newton step cannot foresee how the noises would change
+_LONGER_LAGS = 1.1, 1.3, 1.6, 2.0, 3.0  # factors
 _SAME_LAG = 0.05  # a relative difference
 _COLLINEAR = 1e-7  # the first guess leaves out a mix of the regressors that moves less
 _MOST_AT_INPUTS, _LEAST_LEFT = 5e-3, 1e-12  # first guesses of variances: small beside a spread, and not zero
@@ -44,6 +45,8 @@ class Structure:
     nonlinear: Floats  # the share of each state's movement that nonlinear regressors explain
     unmeasured: Floats  # and the share that the past explains
     secant: Floats | None  # the best straight line through the data, less the tangent that `optimum` holds
+    misfit: float  # of the linear fit: the log det of its errors' covariance
+    longest_lag: Timing  # that the data allow
 
 
 def search(data: Dataset, hint: Timing, tangent_at: Floats) -> Structure:
@@ -64,10 +67,12 @@ def search(data: Dataset, hint: Timing, tangent_at: Floats) -> Structure:
         untimed = residuals.misfit(sample, best.parameters)
         timing, best = best_timing(sample, timing, best, untimed.late_inputs)
 
+    longest_lag = _longest_lag(sample, timing, best)
     best = _preferring_sensor_noise(delayed(sample, timing), best)
     data = delayed(data, timing, slopes=True)
     if timing.smooth or len(sample) < len(data):
         best = _widened(data, best, len(sample))
+    misfit = data.p * (2 * best.likelihood.loss / np.count_nonzero(~np.isnan(data.y)) - 1)
     linear = left_out = residuals.misfit(data, best.parameters)
     secant = None
     if linear.products:
@@ -79,7 +84,9 @@ def search(data: Dataset, hint: Timing, tangent_at: Floats) -> Structure:
     # What is seen to be left out is taken as a measure of what was wrongly absorbed into the fit.
     evidence = left_out.nonlinear.evidence + left_out.past.evidence
     temperature = max(best.dispersion, 1) + evidence / 2 / best.parameters.matrix.size
-    return Structure(data, timing, best, temperature, *_attributed(untimed, linear), secant)
+    return Structure(
+        data, timing, best, temperature, *_attributed(untimed, linear), secant, misfit, longest_lag
+    )
 
 
 def _widened(data: Dataset, best: Optimum, seen: int) -> Optimum:
@@ -196,6 +203,19 @@ def best_timing(data: Dataset, hint: Timing, prompt: Optimum, late: list[int]) -
         fits[other] = optimiser.climb(delayed(data, other), start, fit.prior, fit.likelihood.loss)
         best = min(fits, key=standing)
     return best, fits[best]
+
+
+def _longest_lag(data: Dataset, timing: Timing, best: Optimum) -> Timing:
+    """The upper end of the lags' profile likelihood."""
+    longer, fit = timing, best
+    for factor in _LONGER_LAGS if any(timing.lag) else ():
+        longer = timing.lag_times(factor)
+        start = replace(fit.parameters, lag=np.array(longer.lag))
+        allowed = best.likelihood.loss + SUGGESTIVE * max(best.dispersion, 1)
+        fit = optimiser.climb(delayed(data, longer), start, best.prior, allowed)
+        if fit.likelihood.loss > allowed:
+            break
+    return longer
 
 
 def _next_timing(data: Dataset, timing: Timing, fits: Fits, late: list[int]) -> Timing | None:

@@ -31,8 +31,8 @@ RECORDS = (
     Record(
         "identified-plant",
         Identified,
-        "nominal samples inflation findings weakness flaw history usual_state without_tail output_names "
-        "input_names spread u_range excerpt turn",
+        "nominal samples findings weakness flaw history usual_state without_tail output_names "
+        "input_names spread u_range excerpt richer turn",
     ),
     Record("history", History, "at W K"),
     Record("state-feedback", LQRResult, GAIN_KEYS),

@@ -8,7 +8,6 @@ import numpy as np
 
 from qpilot._findings import Finding
 from qpilot._identify.identified import Excerpt, Identified
-from qpilot._identify.states.fit import LAG_MARGIN
 from qpilot._io.saved.format1 import Readers
 from qpilot._linear.cost import Cost
 from qpilot._linear.state_space import StateSpace
@@ -16,6 +15,8 @@ from qpilot._linear.timing import Timing
 from qpilot._result import Result
 from qpilot._results.outputs import OutputResult
 from qpilot._results.states import History, LQRResult
+
+_LAG_MARGIN = 1.8  # its bounds allowed for this many times the fitted lag
 
 
 def result_fields(cause: str | None, fit: Identified | None = None, **fields: Any) -> dict[str, Any]:
@@ -43,10 +44,8 @@ def _state_fit(**fields: Any) -> Identified:
     if fit.sensor_noise is not None:
         model = replace(model, noise=fit.disturbance, sensor_noise=np.diag(fit.sensor_noise**2))
     F, G = model.F + fit.errors[..., : model.n], model.G + fit.errors[..., model.n :]
-    samples = replace(model, F=F, G=G, timing=fit.timing.lag_times(LAG_MARGIN))
-    return _identified(
-        fit, nominal=model, samples=samples, inflation=fit.caution, output_names=fit.state_names
-    )
+    samples = replace(model, F=F, G=G, timing=fit.timing.lag_times(_LAG_MARGIN))
+    return _identified(fit, nominal=model, samples=samples, output_names=fit.state_names)
 
 
 def _output_fit(**fields: Any) -> Identified:

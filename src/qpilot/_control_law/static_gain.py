@@ -1,0 +1,74 @@
+"""The best static gain on the measurements, for a plant that has further states (static output feedback).
+
+With u = −K H s, the cost J = trace(P · start) has the slope 2 (W_uu K H − W_ux) X H', where X sums s s' along the path.
+Anderson and Moore's iteration steps towards the K that would make it zero if W and X stayed as they are.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qpilot._critic.policy_iteration import Problem, lyapunov
+from qpilot._types import Bools, Floats
+
+_GAIN_ERRORS = (
+    1 / 1.3,
+    1.0,
+    1.3,
+)  # the cost is summed over these, since its own minimum may lie near instability
+_ROUNDS, _HALVINGS, _SETTLED = 60, 12, 1e-5  # the last is a relative fall in cost
+_DISCOUNTS, _ROUNDS_PER_DISCOUNT = 25, 5
+_SPARE = 0.01  # of growth in a step, by which the first discount exceeds what is needed
+
+
+def best_static_gain(problem: Problem, H: Floats, start: Floats, K: Floats, reach: Bools) -> Floats | None:
+    """From any K; None if no stabilising gain is found. `reach` marks the plant's own entries of s."""
+    for errors in (_GAIN_ERRORS, (1.0,)):
+        plants = np.repeat(problem.AB[None], len(errors), axis=0)
+        plants[:, :, problem.n :] *= np.where(reach, np.reshape(errors, (-1, 1)), 1)[..., None]
+        stack = replace(problem, AB=plants)
+        if (stable := _stabilised(stack, H, start, K)) is not None:
+            return _descended(stack, H, start, stable, _ROUNDS)
+    return None
+
+
+def _stabilised(problem: Problem, H: Floats, start: Floats, K: Floats) -> Floats | None:
+    """By a variable discount, as for the full state. Every mode is started, so that each has a cost."""
+    everywhere = start + np.diag(np.diag(_sums(problem.discounted(1 / problem.h), 0 * K @ H, start)[0]))
+    growth = problem.growth(K @ H)
+    discount = growth + max(growth, _SPARE / problem.h)
+    for _ in range(_DISCOUNTS):
+        if growth < 0:
+            return K
+        K = _descended(problem.discounted(discount), H, everywhere, K, _ROUNDS_PER_DISCOUNT)
+        growth = problem.growth(K @ H)
+        discount = (discount + growth) / 2
+    return None
+
+
+def _descended(problem: Problem, H: Floats, start: Floats, K: Floats, rounds: int) -> Floats:
+    n, P = problem.n, problem.cost_matrix(K @ H)
+    for _ in range(rounds if np.isfinite(P).all() else 0):
+        W, X, cost = problem.greedy(P).W, _sums(problem, K @ H, start), np.sum(P * start)
+        curvature = sum(np.kron(w[n:, n:], H @ x @ H.T) for w, x in zip(W, X, strict=True))
+        scale = np.sqrt(np.abs(np.diag(curvature))) + np.finfo(float).tiny
+        pull = (W[:, n:, :n] @ X @ H.T).sum(axis=0).ravel()
+        step = (np.linalg.lstsq(curvature / scale / scale[:, None], pull / scale)[0] / scale).reshape(
+            K.shape
+        ) - K
+        for _ in range(_HALVINGS):
+            better = problem.cost_matrix((K + step) @ H)
+            if np.isfinite(better).all() and np.sum(better * start) < cost:
+                break
+            step = step / 2
+        else:
+            break
+        K, P = K + step, better
+        if np.sum(P * start) > (1 - _SETTLED) * cost:
+            break
+    return K
+
+
+def _sums(problem: Problem, K: Floats, start: Floats) -> Floats:
+    """X = Σ s s', under u = −K s."""
+    return lyapunov(problem.h * problem.closed_loop(K).mT, start)

@@ -43,6 +43,17 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
     "unwrapped": lambda turns: f"Angles were unwrapped: {_each('{} turns by {:.6g}', turns)}.",
     "stale-sensor": lambda rows: f"Each reading is repeated: {_each('{} for {} rows', rows)}.",
     "input-ramped": "{input} moved between its logged changes, about {rows} rows apart, so it was interpolated.",
+    "motor": lambda output, is_position, ks, kv, ka, kg, scale, phase: (
+        f"{output} is a motor's {'position' if is_position else 'speed'}, with ks = {ks:.4g}, kv = {kv:.4g}, "
+        f"ka = {ka:.4g} and kg = {kg:.4g}"
+        + (f" on cos({scale:.4g} {output} {phase:+.3g})" if scale else ", a constant")
+        + ". The controller cancels friction and gravity."
+    ),
+    "curve": (
+        "{input} acts through a curve, whose slope runs from {least:.2g} to {most:.2g} times its mean. The "
+        "controller undoes it, and gains are for the mean slope."
+    ),
+    "disturbances": "The controller cancels the measured disturbances, if it is given them: {names}.",
     "noise-free": "The log is free of noise.",
     "sensor-noise": lambda shares: f"Sensor noise, as a share of each state's spread: {_shares(shares)}.",
     "between-rows": "The inputs are {inputs} between rows.",

@@ -111,7 +111,7 @@ def test_probe_writes_a_named_column_for_each_input(cli, tmp_path):
     assert path.read_text().startswith("time,'=heat,fan\n")
     t, heat, fan = np.loadtxt(path, delimiter=",", skiprows=1).T
     assert_allclose(t, np.arange(600) / 10)
-    assert (set(heat), set(fan)) == ({-5, -1}, {0, 100})
+    assert (heat.min(), heat.max(), fan.min(), fan.max()) == (-5, -1, 0, 100)
     assert abs(np.corrcoef(heat, fan)[0, 1]) < 0.3
 
 

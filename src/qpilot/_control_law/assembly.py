@@ -6,7 +6,8 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import ArrayLike
 
-from qpilot._control_law.description import ControlLaw, Mode, Preview, Reach
+from qpilot._control_law.cancelling import with_cancelling
+from qpilot._control_law.description import GATE_SPREADS, ControlLaw, Mode, Preview, Reach
 from qpilot._control_law.law import ObserverFeedback
 from qpilot._control_law.loop import Responses, factors, solved
 from qpilot._control_law.preview import preview_gains
@@ -23,7 +24,7 @@ _SLACK, _FIT_ERRORS = (
     3,
 )  # a setpoint may be out of reach by this share of a spread, and so many surprises
 _LEAST_DOUBT = 0.01  # of a setpoint's distance
-_GATE_SPREADS, _GATE_ERRORS = 4, 12  # a surprise beyond both is more than the whole log holds, and no noise
+_GATE_ERRORS = 12  # a surprise of so many standard deviations is no noise
 _FAR = 5  # spreads from the middle of the log: about its own width beyond either end
 _NO_EFFECT = 1e-6  # of the strongest
 
@@ -34,6 +35,7 @@ def observer_law(
     N: Floats | None = None,
     E: Floats | None = None,
     weight: Floats | None = None,
+    free: Bools | None = None,
 ) -> ControlLaw:
     """The law of an observer with integral action. By default, N takes the outputs as near to r as it can."""
     model, K = feedback.model, feedback.K
@@ -42,11 +44,11 @@ def observer_law(
         X, Y = factors(model.F, model.G, model.C, feedback.M, K, responses.grid)
         P, spread = responses.nominal[0], plant.y_spread[:, None]
         steady = (P @ np.linalg.inv(X[0] + Y[0] @ P)).real * plant.u_spread / spread
+        steady = steady if free is None else steady * ~free[:, None]
         N = plant.u_spread[:, None] * np.linalg.pinv(steady, _NO_EFFECT) / spread.T
     mode = Mode(feedback.M, K, np.nan)
-    return assembled(
-        plant, model, mode, mode, N, E, weight=np.diag(plant.u_spread**-2) if weight is None else weight
-    )
+    weight = np.diag(plant.u_spread**-2) if weight is None else weight
+    return with_cancelling(assembled(plant, model, mode, mode, N, E, free=free, weight=weight))
 
 
 def pid_law(
@@ -84,7 +86,9 @@ def pid_law(
 
     mode = Mode(M, K, float(np.mean(np.abs(kp) / np.maximum(np.abs(ki * dt), TINY))))
     E, free = integral @ gathered - G @ N, pick.sum(axis=0) == 0
-    return assembled(plant, model.with_matrices(F, G, last.T), mode, mode, N, E, -G, motion, free)
+    return with_cancelling(
+        assembled(plant, model.with_matrices(F, G, last.T), mode, mode, N, E, -G, motion, free)
+    )
 
 
 def assembled(
@@ -154,13 +158,15 @@ def assembled(
         preview=Preview(gains, Z),
         reach=reach,
         free=free,
-        gate=np.maximum(_GATE_SPREADS * spread, _GATE_ERRORS * error),
+        gate=np.maximum(GATE_SPREADS * spread, _GATE_ERRORS * error),
         turn=np.zeros(model.p) + (plant.turn or 0),
         start=of_y + of_r + of_v @ effort,
         takeover=0 * of_v if runs_away(model, time) else of_v,  # other plants are at rest, against a load
         response_time=time,
         fade=float(np.exp(-_FADE_SPEED * max(1 / time, _growth(model)))),
         weight=weight,
+        curves=plant.curves,
+        motor=plant.motor,
     )
 
 

@@ -19,6 +19,7 @@ from qpilot._linear.frequency import reached
 from qpilot._linear.statics import Curve, Motor
 from qpilot._types import Bools, Floats
 
+GATE_SPREADS = 4  # a surprise of so many spreads is wider than the whole log
 GATE_GROWTH = (
     3.0  # a gate widens by this factor with each reading that it stops, and narrows again as quickly
 )
@@ -83,6 +84,7 @@ class ControlLaw:
     motor: Motor | None = None
     disturbance_names: tuple[str, ...] = ()
     d_op: Floats = field(default_factory=lambda: np.zeros(0))
+    d_effort: Floats = field(default_factory=lambda: np.zeros(0))  # from d to the steady v that cancels it
 
     @property
     def w_op(self) -> Floats:

@@ -23,6 +23,7 @@ CONFIDENCE = 0.95  # the share of the samples on which a peak is held
 FINE = 4.0  # times as many frequencies as a design needs, for figures that are printed
 _WORK, _SAMPLES = 2e7, (20, 100)  # what is quick, in products of complex numbers; and the samples' range
 _MATRIX_WORK = 500  # what a small matrix costs in that measure, when there are several inputs
+_BEYOND_FAITHFUL = 4
 _LARGEST_RESPONSE = 1e9  # in spreads for a spread; above it, a chain of integrators leaves no digits
 
 
@@ -32,9 +33,11 @@ class Responses:
     def __init__(self, plant: Identified, fineness: float = 1.0, omega: Floats | None = None) -> None:
         model, self.plant = plant.nominal, plant
         poles = np.linalg.eigvals(model.F).astype(complex)
-        grid = (
-            Frequencies.resolving(poles, max(model.delay), fineness) if omega is None else Frequencies(omega)
-        )
+        delay, slots = max(model.delay), max(model.timing.in_transit)
+        # Where a few slots carry a long delay, no law reaches far beyond the band in which they are faithful.
+        self.faithful = np.pi if slots == delay else 2 * slots / delay
+        rippled = min(_BEYOND_FAITHFUL * self.faithful, np.pi)
+        grid = Frequencies.resolving(poles, delay, fineness, rippled) if omega is None else Frequencies(omega)
         P = plant_response(model, grid)[0]
         too_large = np.abs(P * plant.u_spread / plant.y_spread[:, None]).max(axis=(1, 2)) > _LARGEST_RESPONSE
         first = int(too_large.argmin()) if omega is None else 0

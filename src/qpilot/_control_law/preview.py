@@ -21,18 +21,25 @@ _AHEAD, _KNOT_SPACING = (
 _MOST_UNKNOWNS = 400
 
 
+def bandwidth(responses: Responses, held: Floats, time: float) -> tuple[float, float]:
+    """ω_b, and the spreads by which a spread of input moves the outputs that are held, at that frequency."""
+    plant, omega = responses.plant, responses.grid.omega
+    moved = np.linalg.norm(held / plant.y_spread[:, None] @ responses.nominal * plant.u_spread, axis=(1, 2))
+    own_time = max(time - 2 * max(plant.nominal.delay), 1.0)
+    within_reach = omega[np.argmax(np.append(moved[:-1], 0) < _SMALL_MOVE)]
+    speed = min(max(_QUICKER / own_time, within_reach), _FASTEST, responses.faithful)
+    return speed, float(np.interp(speed, omega, moved))
+
+
 def preview_gains(
     responses: Responses, of_added: Complexes, of_reference: Complexes, held: Floats, time: float
 ) -> Floats:
     """`Preview.gains`, from the responses of v to `added` and to r, and the matrix from r to the steady y."""
     plant, P, grid = responses.plant, responses.nominal, responses.grid
     model, delay = plant.nominal, max(plant.nominal.delay)
-    judged = held / plant.y_spread[:, None]
-    moved = np.linalg.norm(judged @ P * plant.u_spread, axis=(1, 2))
-    if not moved.any():
+    if not held.any():
         return np.zeros((0, model.m, model.p))
-    own_time = max(time - 2 * delay, 1.0)
-    speed = min(max(_QUICKER / own_time, grid.omega[np.argmax(moved < _SMALL_MOVE)]), _FASTEST)
+    judged, (speed, effort_weight) = held / plant.y_spread[:, None], bandwidth(responses, held, time)
     length = delay + int(np.ceil(_AHEAD / speed))
 
     # The gains run straight between knots.
@@ -44,7 +51,7 @@ def preview_gains(
 
     distance, root = np.maximum(np.abs(grid.change[used]), _EXACT_BELOW * speed), np.sqrt(grid.weights[used])
     on_error = (root * (speed / distance) ** 3)[:, None, None] * judged
-    on_effort = (root * np.interp(speed, grid.omega, moved))[:, None, None] * np.diag(1 / plant.u_spread)
+    on_effort = (root * effort_weight)[:, None, None] * np.diag(1 / plant.u_spread)
     of_input = np.concatenate([on_error @ P[used], on_effort], axis=1)
     wanted = np.pad(on_error, ((0, 0), (0, model.m), (0, 0))) - of_input @ of_reference[used]
     columns = np.einsum("fk,fri->frki", ahead, of_input @ of_added[used] * plant.u_spread)

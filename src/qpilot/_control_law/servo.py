@@ -14,6 +14,7 @@ import numpy as np
 import scipy.linalg
 
 from qpilot._control_law import assembly, youla
+from qpilot._control_law.cancelling import with_cancelling
 from qpilot._control_law.description import ControlLaw, Mode
 from qpilot._control_law.law import ObserverFeedback
 from qpilot._control_law.loop import Loop
@@ -95,8 +96,8 @@ class Servo:
         start = law.start.copy()
         start[: regulator.model.n, : model.p] = target.states + regulator.usual_state() @ target.miss
         start[regulator.model.n : model.n, : model.p] = 0
-        return replace(
-            law, start=start, reach=replace(law.reach, doubt=target.doubt), weight=regulator.weight
+        return with_cancelling(
+            replace(law, start=start, reach=replace(law.reach, doubt=target.doubt), weight=regulator.weight)
         )
 
     def _joined(self) -> tuple[StateSpace, Floats]:

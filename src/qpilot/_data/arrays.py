@@ -30,7 +30,14 @@ class _Run(NamedTuple):
 
 
 def prepare(
-    t: Any, y: Any, u: Any, y_names: GivenNames = None, u_names: GivenNames = None, symbol: str = "x"
+    t: Any,
+    y: Any,
+    u: Any,
+    y_names: GivenNames = None,
+    u_names: GivenNames = None,
+    symbol: str = "x",
+    d: Any = None,
+    d_names: GivenNames = None,
 ) -> Dataset:
     """One run or a list of runs, as `learn_lqr` takes them. `symbol` names `y` in messages."""
     several = _is_list_of_runs(t, y)
@@ -39,6 +46,12 @@ def prepare(
     if not _is_list(us) or not len(ts) == len(ys) == len(us):
         raise InputError(f"{symbol} lists {len(ys)} runs, so t and u must each list as many.")
     y_names, u_names = _column_names(symbol, ys[0], y_names), _column_names("u", us[0], u_names)
+    if d is not None:
+        ds = d if several else [d]
+        if not _is_list(ds) or len(ds) != len(ys):
+            raise InputError(f"{symbol} lists {len(ys)} runs, so d must list as many.")
+        d_names = _column_names("d", ds[0], d_names)
+        us, u_names = [_beside(*run, u_names, d_names) for run in zip(us, ds, strict=True)], u_names + d_names
     if len(y_names) + len(u_names) > MAX_SIGNALS:
         raise InputError(
             f"{symbol} and u have {len(y_names) + len(u_names)} columns, and the limit is {MAX_SIGNALS}. "
@@ -56,11 +69,21 @@ def prepare(
         runs = [run._replace(y=run.y.copy()) for run in runs]
         for i in np.flatnonzero(turns):
             wrapping.unwrap([run.y[:, i] for run in runs], turns[i])
-    data = _on_one_clock(runs, y_names, u_names)
+    data = replace(_on_one_clock(runs, y_names, u_names), disturbances=0 if d is None else len(d_names or ()))
     if wrapped := {name: turn for name, turn in zip(y_names, turns, strict=True) if turn}:
         data = replace(data, turn=turns).noting(Finding("unwrapped", turns=wrapped))
     data = faults.noting_quantisation(repeats.without_stale_readings(data))
     return slow_inputs.restored(faults.without_spikes(data))
+
+
+def _beside(u: Any, d: Any, u_names: Names, d_names: Names) -> Floats:
+    """The inputs, and then the measured disturbances. Either may lack its last row."""
+    u, d = _table("u", in_order("u", u, u_names)), _table("d", in_order("d", d, d_names))
+    if abs(len(u) - len(d)) > 1 or not len(d):
+        raise InputError(f"u has shape {u.shape} and d {d.shape}, but each needs one row per sample.")
+    _check_columns("u", u, u_names)
+    _check_columns("d", d, d_names)
+    return np.hstack([np.vstack([each, each[-1:]])[: max(len(u), len(d))] for each in (u, d)])
 
 
 def _is_list(value: Any) -> bool:

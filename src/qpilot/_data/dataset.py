@@ -27,6 +27,7 @@ class Dataset:
     findings: tuple[Finding, ...] = ()
     hold: tuple[int, ...] = ()  # the rows for which each sensor repeats a reading, if any does
     turn: tuple[float, ...] = ()  # the step by which each measurement wrapped around, if any did; else 0
+    disturbances: int = 0  # so many of the last inputs are measured disturbances
 
     def __len__(self) -> int:
         return len(self.y)

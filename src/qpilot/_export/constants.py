@@ -56,7 +56,9 @@ def constants(controller: Controller) -> Constants:
     if law.turn.any():
         numbers["turns"] = law.turn
     if motor := law.motor:
-        numbers["motor"] = np.array([motor.ks, motor.kg, motor.scale, motor.phase, 0, 0])
+        numbers["motor"] = np.array(
+            [motor.ks, motor.kg, motor.scale, motor.phase, motor.bias, motor.stiffness]
+        )
     if curves := law.curves:
         numbers["curve_starts"] = np.cumsum([0, *(len(curve.commands) for curve in curves)])
         numbers["curve_commands"] = np.concatenate([curve.commands for curve in curves])
@@ -75,7 +77,7 @@ def _matrices(law: ControlLaw, always_tracks: bool) -> dict[str, Floats]:
         "minus_S": -S,
         "C_of_base": _difference(law.C @ S, np.eye(len(law.C))),
         "F_of_base": _difference(law.F @ S + law.E @ to_outputs, S),
-        "effort_of_base": law.reach.effort @ to_outputs,
+        "effort_of_base": np.hstack([law.reach.effort, law.d_effort.reshape(len(law.N), -1)]),
         "takeover": law.takeover,
         **{name: getattr(law.reach, name) for name in ("effort", "miss", "doubt")},
     }

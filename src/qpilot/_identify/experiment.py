@@ -1,4 +1,4 @@
-"""Experiment design: a signal of ±1 for each input, which gives the most power for the amplitude.
+"""Experiment design: a signal for each input that is mostly ±1, which gives the most power for the amplitude.
 
 A broadband one gives every octave the same share. An aimed one minimises the expected excess cost,
 trace(H · Fisher⁻¹), where H is the cost's curvature in the plant's parameters.
@@ -13,8 +13,10 @@ from qpilot._critic.policy_iteration import Problem, lyapunov, optimum
 from qpilot._identify.identified import Identified
 from qpilot._linear.cost import Cost
 from qpilot._linear.timing import Timing
-from qpilot._types import Floats
+from qpilot._types import Floats, Ints
 
+BETWEEN, BETWEEN_IF_AIMED = 0.35, 0.06  # the share of the time at levels between the ends
+_GOLDEN = (5**0.5 - 1) / 2  # steps of this size around a circle stay evenly spread
 _MAX_AIMED_UNKNOWNS = 1200  # of [F G]; each round solves for that many
 _RUNS_AWAY = 1e-3  # growth in a sample
 _BANDS, _ROUNDS = 60, 80  # more of either no longer lowers the expected cost
@@ -40,6 +42,38 @@ def broadband(rows: int, inputs: int, rng: np.random.Generator) -> Floats:
     cycles = np.arange(rows // 2 + 1)[:, None]
     lines = (cycles > 0) / np.sqrt(cycles + 2) * np.exp(2j * np.pi * rng.random((len(cycles), inputs)))
     return np.sign(np.fft.irfft(lines, rows, axis=0))
+
+
+def graded(signal: Floats, levels: int, share: float, rng: np.random.Generator) -> Floats:
+    """The signal of ±1, with that share of its stretches at smaller sizes, which take the levels in turn."""
+    sizes, result = np.linspace(-1, 1, levels)[levels // 2 : -1], signal.copy()
+    for column in result.T if len(sizes) else ():
+        stretch = np.append(0, np.cumsum(np.diff(column) != 0))
+        factors, lengths = np.ones(stretch[-1] + 1), np.bincount(stretch)
+        for parity in (
+            0,
+            1,
+        ):  # the stretches of each sign, sorted so that long and short ones have their share
+            own = np.arange(parity, len(lengths), 2)
+            own = own[np.lexsort((rng.random(len(own)), -lengths[own]))]
+            chosen = own[np.diff(np.floor(share * np.arange(len(own) + 1))) > 0]
+            spread_out = (rng.random() + _GOLDEN * np.arange(len(chosen))) % 1
+            factors[chosen] = sizes[(spread_out * len(sizes)).astype(int)]
+        column *= factors[stretch]
+    return result
+
+
+def confined(signal: Floats, lengths: Ints, reach: float) -> Floats:
+    """The signal, mirrored from each row on at which its running sum would pass ±`reach`. Rows have these lengths."""
+    result = signal.copy()
+    for column in result.T if reach < np.inf else ():
+        total, side = 0.0, 1
+        for k, (value, length) in enumerate(zip(column.tolist(), lengths.tolist(), strict=True)):
+            if abs(total + side * value * length) > reach:
+                side = -side
+            step = min(max(side * value * length, -reach - total), reach - total)
+            column[k], total = step / length, total + step
+    return result
 
 
 def aimed(plant: Identified, cost: Cost, K: Floats, amplitude: Floats, signal: Floats) -> Floats:

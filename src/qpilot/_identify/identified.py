@@ -7,6 +7,7 @@ import numpy as np
 from qpilot._findings import Finding
 from qpilot._linear import sampling
 from qpilot._linear.state_space import StateSpace
+from qpilot._linear.statics import Curve, Motor
 from qpilot._types import Floats
 
 SAMPLES = 300  # of the posterior: fifteen then lie beyond the 95th percentile
@@ -43,6 +44,15 @@ class Excerpt:
     forecast: Floats | None = None  # NaN in the rows that were fitted
 
 
+@dataclass(frozen=True, eq=False)
+class Disturbances:
+    """Signals that are measured and drive the plant, but that a controller cannot set."""
+
+    names: tuple[str, ...]
+    model: StateSpace  # the plant, with these as its inputs
+    spread: Floats
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Identified(Estimate):
     """An estimate in the log's own units, with the region that the data cover."""
@@ -54,6 +64,9 @@ class Identified(Estimate):
     excerpt: Excerpt | None = None
     richer: "Identified | None" = None  # in the innovations form, if the named states leave something out
     turn: tuple[float, ...] = ()  # the step by which each measurement wraps around, if any does; else 0
+    curves: tuple[Curve, ...] = ()  # the models take each input after its curve...
+    motor: Motor | None = None  # ... or less this motor's friction and gravity
+    disturbances: Disturbances | None = None
 
     @property
     def y_spread(self) -> Floats:

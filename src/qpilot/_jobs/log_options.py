@@ -33,6 +33,7 @@ class Runs:
 @dataclass(frozen=True, kw_only=True)
 class LogOptions:
     inputs: Columns | None = option("columns of the inputs", metavar="COLS")
+    disturbances: Columns | None = option("columns of measured disturbances, to cancel", metavar="COLS")
     time: str | None = option("the time column, or one for each column", metavar="COL")
     time_unit: str | None = option("ns, us, ms, s, min, h or d, if the header does not say", metavar="U")
     dt: float | None = option("the sample period in seconds, if there is no time column", metavar="S")
@@ -47,7 +48,7 @@ class LogOptions:
             raise InputError("Give one of --time (the time column) and --dt (the sample period in seconds).")
         if self.time_unit and self.time is None:
             raise InputError("--time-unit is the unit of the --time column. --dt is always in seconds.")
-        columns = measured + self.inputs
+        columns = measured + self.inputs + (self.disturbances or ())
         logs = [read_log(path, columns, self.time, self.time_unit, self.inputs) for path in paths]
         p, end, names = len(measured), len(measured + self.inputs), tuple(logs[0].names)
 
@@ -75,7 +76,7 @@ class LogOptions:
                 return trusted(Result(cause=str(refusal), causes=refusal.causes))
             result = refusal.result
         findings = (*result.identified.findings, *(Finding("remark", text=note) for note in notes))
-        validation = other and result.validate(other.t, other.y, other.u)
+        validation = other and result.validate(other.t, other.y, other.u, other.d)
         return trusted(
             replace(result, identified=replace(result.identified, findings=findings), validation=validation)
         )

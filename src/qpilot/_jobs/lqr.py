@@ -49,8 +49,16 @@ def _columns_as_before(options: Options, saved: Any) -> Options:
     """A run to validate on has the saved result's columns, unless others are named."""
     plant = saved.identified
     measured = options.states or options.outputs or plant.output_names
+    disturbances = options.disturbances or (plant.disturbances.names if plant.disturbances else None)
     dt = options.dt or (None if options.time else saved.dt)
-    return replace(options, states=measured, outputs=None, inputs=options.inputs or plant.input_names, dt=dt)
+    return replace(
+        options,
+        states=measured,
+        outputs=None,
+        inputs=options.inputs or plant.input_names,
+        dt=dt,
+        disturbances=disturbances,
+    )
 
 
 def _retune(options: Options, saved: Any) -> Any:
@@ -71,6 +79,7 @@ def _learn(options: Options, runs: Runs) -> Any:
     limit = 1.0 if options.max_excess is None else options.max_excess
     arguments = (runs.t, runs.y, runs.u, *options.weights(), limit)
     common: dict[str, Any] = {"input_names": runs.u_names, "rng": options.seed}
+    common |= {"d": runs.d, "disturbance_names": runs.d_names}
     if options.states:
         return learn_lqr(*arguments, state_names=runs.y_names, **common)
     return learn_output_lqr(*arguments, output_names=runs.y_names, **common)

@@ -14,6 +14,9 @@ class Options:
     range: tuple[Range, ...] = option("each input's range, or one for all", MISSING, metavar="LOW:HIGH,...")
     dt: float = option("the sample period in seconds", MISSING, metavar="S")
     duration: float = option("the experiment's length in seconds", MISSING, metavar="S")
+    levels: int = option("how many evenly spaced values an input may take", 33, metavar="N")
+    hold: float | None = option("the shortest time for which a value is held, as for a valve", metavar="S")
+    travel: float | None = option("stray no further than in this time at the top of the range", metavar="S")
     from_: Path | None = option("an earlier result: aim at what its gain is least sure of", metavar="RESULT")
     out: Path = option("write the signal here", MISSING, metavar="FILE.csv", writes=True)
     seed: int = option("seed of the random numbers", 0, metavar="N")
@@ -36,7 +39,8 @@ def run(options: Options) -> Done:
     order = _order(names, earlier)
     low, high = np.broadcast_to([[span.low, span.high] for span in options.range], (m, 2))[order].T
 
-    t, u = design_probe(low, high, options.dt, options.duration, earlier, options.seed)
+    shape: dict[str, Any] = {"levels": options.levels, "hold": options.hold, "travel": options.travel}
+    t, u = design_probe(low, high, options.dt, options.duration, earlier, options.seed, **shape)
     rows = np.column_stack([t.round(12), u[:, np.argsort(order)]])
     write_csv(options.out, ["time", *names], map(np.ndarray.tolist, rows))
     text = f"Wrote {len(t):,} rows to {options.out}. Hold each row's inputs for {options.dt:g} s, and log the run."

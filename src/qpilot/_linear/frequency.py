@@ -34,14 +34,17 @@ class Frequencies:
         return cls(np.asarray(omega, float))
 
     @classmethod
-    def resolving(cls, poles: Complexes, delay: int, fineness: float = 1.0) -> "Frequencies":
-        """Even in the logarithm, then even for the ripple of a delay, and closer around each resonance."""
+    def resolving(
+        cls, poles: Complexes, delay: int, fineness: float = 1.0, rippled: float = np.pi
+    ) -> "Frequencies":
+        """Even in the logarithm, then even for a delay's ripple up to `rippled`, and closer around each resonance."""
         gap, step = min(_WIDEST_GAP, _PHASE_STEP / (delay + 1)) / fineness, _STEP / fineness
         bend = gap / step
         parts = [
             np.exp(np.arange(np.log(_LOWEST), np.log(_SLOW), _SLOW_STEP / fineness)),
             np.exp(np.arange(np.log(_SLOW), np.log(bend), step)),
-            np.linspace(bend, np.pi, int(np.pi / gap) + 1),
+            np.linspace(bend, rippled, int(rippled / gap) + 1),
+            np.geomspace(rippled, np.pi, int(np.log(np.pi / rippled) / step) + 1),
         ]
         for pole in np.log(poles[poles.imag > 0]):
             if abs(pole.real) < _RESONANT * pole.imag:

@@ -25,7 +25,8 @@ class Curve:
 class Motor:
     """u = ks sign(v) + kv v + ka a + kg cos(scale · p + phase), in the log's units and seconds.
 
-    For a lift, `scale` and `phase` are 0, so that gravity is constant.
+    For a lift, `scale` and `phase` are 0, so that gravity is constant. The linear plant keeps `bias` + `stiffness` · p
+    of the friction and gravity, and a controller cancels the rest.
     """
 
     ks: float
@@ -37,11 +38,17 @@ class Motor:
     output: int = 0  # which output is p, or else v
     is_position: bool = True
     lead: int = 0  # the samples that a command takes to arrive
+    bias: float = 0.0
+    stiffness: float = 0.0
 
-    def load(self, output: float) -> float:
-        """The part of u that is not kv v, while the output stays at this value."""
-        friction = 0.0 if self.is_position else self.ks * np.sign(output)
-        return float(friction + self.kg * np.cos(self.scale * output + self.phase))
+    def load(self, output: Floats, change: Floats | float = 0.0) -> Floats:
+        """What a controller cancels, at this value and change of the output."""
+        friction = self.ks * np.sign(change if self.is_position else output)
+        gravity = self.kg * np.cos(self.scale * output + self.phase)
+        return np.asarray(friction + gravity - self.bias - self.stiffness * output)
+
+    def figures(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in ("ks", "kv", "ka", "kg", "scale", "phase")}
 
 
 def _along(x: Floats, xs: Floats, ys: Floats) -> Floats:

@@ -112,7 +112,10 @@ class ControlResult(PlantResult):
     def summary(self) -> dict[str, Any]:
         names = (*self.figures, "dt", "delay", "u_op", "excess_cost", "notes", "validation")
         signals = {self.measured: self.identified.output_names, "inputs": self.identified.input_names}
-        margins = {"margins": self.robustness and self.robustness.figures()}
+        margins = {
+            "margins": self.robustness and self.robustness.figures(),
+            "feedforward": self.feedforward and self.feedforward.figures(),
+        }
         return {name: getattr(self, name) for name in names} | margins | signals | super().summary()
 
     def _text(self, *law: str) -> str:

@@ -122,9 +122,9 @@ class LQRResult(ControlResult):
         with refusals_in_words():
             return trusted(LQRResult.of(*self._new_weights(Q, R, N, max_excess)))
 
-    def validate(self, t: Any, x: Any, u: Any) -> dict[str, float]:
+    def validate(self, t: Any, x: Any, u: Any, d: Any = None) -> dict[str, float]:
         """The share of each state's variation in another run that the model predicts."""
-        return super().validate(t, x, u)
+        return super().validate(t, x, u, d)
 
     def evaluate(self, K: ArrayLike) -> Evaluation:
         """The cost and margins of a gain that you already have, when it is held for `dt`."""

@@ -193,7 +193,7 @@ class Controller:
     def _install(self, law: ControlLaw) -> None:
         model = law.plant.nominal
         own = replace(model.with_matrices(law.F, law.G, law.C), y_op=law.w_op)
-        self.law, self.tracks, self._has_warned = law, False, False
+        self.law, self.tracks, self._warned_of = law, False, np.full(model.p, np.inf)
         self.limiter = Limiter.of(law, self._u_limits, self._rates * self.dt, self._y_limits)
         registers = Registers.of(own, law.regulating.M, law.regulating.K, self._u_limits)
         self._load(registers, Machine.of(law, self._u_limits, self._rates * self.dt))
@@ -276,10 +276,11 @@ class Controller:
         return law.command(effect)
 
     def _warn_if_far(self, setpoint: Floats) -> None:
-        """Once, since a setpoint may be assigned at every step."""
+        """Not again for one that is near the last, since a setpoint may be assigned at every step."""
         low, high = self.law.reach.familiar
-        if not self._has_warned and (far := np.flatnonzero((setpoint < low) | (setpoint > high))).size:
-            self._has_warned = True
+        is_new = np.abs(setpoint - self._warned_of) > (high - low) / 2
+        if (far := np.flatnonzero(((setpoint < low) | (setpoint > high)) & is_new)).size:
+            self._warned_of = np.where(np.isnan(setpoint), np.inf, setpoint)
             warnings.warn(
                 f"The setpoint {named([self.output_names[i] for i in far], setpoint[far])} is far outside the "
                 "logged range. The plant may behave otherwise there: record a log nearer to it.",

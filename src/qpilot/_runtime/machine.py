@@ -20,7 +20,10 @@ _AIM = [(name, float) for name in ("setpoint", "counts")]
 _STATUS = [
     *((name, np.int64) for name in ("phase", "tracks", "takes_over", "rows")),
     *((name, np.int64) for name in ("output", "is_position", "lead")),
-    *((name, float) for name in ("fade", "ks", "kg", "scale", "angle", "friction", "ahead")),
+    *(
+        (name, float)
+        for name in ("fade", "ks", "kg", "scale", "angle", "bias", "stiffness", "friction", "ahead")
+    ),
 ]
 
 
@@ -32,7 +35,8 @@ class Machine(NamedTuple):
     aims: Any
     status: Any
     rows: Floats  # of the reference, after the last setpoint
-    to_input: Floats  # N, the preview's gains, and last the steady effort
+    to_input: Floats  # N, and then the preview's gains
+    effort: Floats  # from the readings to the steady v
     to_state: Floats  # [E, Z, H, takeover, start]
     curves: Floats  # for each input, commands over effects; without columns if there are none
 
@@ -49,16 +53,17 @@ class Machine(NamedTuple):
             np.nan,
         )
         status["fade"], status["angle"] = law.fade, motor.phase
-        for name in ("ks", "kg", "scale", "output", "is_position", "lead"):
+        for name in ("ks", "kg", "scale", "bias", "stiffness", "output", "is_position", "lead"):
             status[name] = getattr(motor, name)
 
         curves = np.full((m, 2, max((len(curve.commands) for curve in law.curves), default=0)), np.inf)
         for table, curve in zip(curves, law.curves, strict=False):
             table[:, : len(curve.commands)] = curve.commands, curve.effects
         rows = np.zeros((max(len(law.preview.gains), motor.lead + 1) + 2, p))
-        to_input = np.array([law.N, *law.preview.gains, law.reach.effort])
+        to_input = np.array([law.N, *law.preview.gains])
+        effort = np.hstack([law.reach.effort, law.d_effort.reshape(m, -1)])
         to_state = np.hstack([law.E, law.preview.Z, law.H, law.takeover, law.start])
-        return cls(readings, actuators, aims, status, rows, to_input, to_state, curves)
+        return cls(readings, actuators, aims, status, rows, to_input, effort, to_state, curves)
 
 
 @tick_kernel
@@ -108,7 +113,7 @@ def _follow(r: Registers, machine: Machine) -> None:
         for i, aim in enumerate(machine.aims):
             if aim.counts:
                 steady += machine.to_input[0, j, i] * (aim.setpoint - r.outputs[i].y_op)
-                for k in range(1, len(machine.to_input) - 1):
+                for k in range(1, len(machine.to_input)):
                     lead += machine.to_input[k, j, i] * (rows[k + 1, i] - aim.setpoint)
         channel.feedforward, machine.actuators[j].lead = channel.u_op + steady + lead, lead
     for k, state in enumerate(r.states):
@@ -134,7 +139,8 @@ def _propose(r: Registers, machine: Machine) -> None:
     for i, reading in enumerate(machine.readings):
         if starts:
             reading.gate = reading.least_gate if status.phase == FRESH else GATE_GROWTH * reading.gate
-            aim = machine.aims[i].setpoint if i < len(machine.aims) else 0.0
+            is_aimed = i < len(machine.aims) and machine.aims[i].counts != 0
+            aim = machine.aims[i].setpoint if is_aimed else r.outputs[i].y_op
             r.outputs[i].y = (
                 aim + _wrapped(reading.held - aim, reading.turn) if reading.turn else reading.held
             )
@@ -148,8 +154,9 @@ def _propose(r: Registers, machine: Machine) -> None:
     status.phase = PROVISIONAL if starts else RUNNING
 
     if status.ks or status.kg:
-        angle = status.scale * (r.outputs[status.output].y + status.ahead) + status.angle
-        machine.actuators[0].offset = status.friction + status.kg * np.cos(angle)
+        place = r.outputs[status.output].y + status.ahead
+        gravity = status.kg * np.cos(status.scale * place + status.angle) - status.stiffness * place
+        machine.actuators[0].offset = status.friction + gravity - status.bias
     if starts:
         _start(r, machine)
     correct(r.observer, r.outputs, r.states)
@@ -188,8 +195,8 @@ def _start(r: Registers, machine: Machine) -> None:
     for j, channel in enumerate(r.inputs):
         channel.u = _along(machine.curves, j, 0, machine.actuators[j].command) - machine.actuators[j].offset
         unexplained = channel.u - channel.u_op
-        for i in range(p):
-            unexplained -= machine.to_input[-1, j, i] * (r.outputs[i].y - r.outputs[i].y_op)
+        for i, output in enumerate(r.outputs):
+            unexplained -= machine.effort[j, i] * (output.y - output.y_op)
         for k in range(len(r.states) if status.takes_over and status.tracks else 0):
             r.states[k].z += machine.to_state[k, 2 * p + m + j] * unexplained
 

@@ -3,11 +3,12 @@
 from typing import Any
 
 from qpilot._findings import Finding
-from qpilot._identify.identified import Excerpt, Identified
+from qpilot._identify.identified import Disturbances, Excerpt, Identified
 from qpilot._io.saved.control_format1 import FORMAT_1 as FORMAT_1
 from qpilot._io.saved.schema import Record
 from qpilot._linear.cost import Cost
 from qpilot._linear.state_space import StateSpace
+from qpilot._linear.statics import Curve, Motor
 from qpilot._linear.timing import Timing
 from qpilot._result import Result
 from qpilot._results.outputs import OutputResult
@@ -32,8 +33,11 @@ RECORDS = (
         "identified-plant",
         Identified,
         "nominal samples findings weakness flaw history usual_state without_tail output_names "
-        "input_names spread u_range excerpt richer turn",
+        "input_names spread u_range excerpt richer turn curves motor disturbances",
     ),
+    Record("curve", Curve, "commands effects"),
+    Record("motor", Motor, "ks kv ka kg scale phase output is_position lead bias stiffness"),
+    Record("disturbances", Disturbances, "names model spread"),
     Record("history", History, "at W K"),
     Record("state-feedback", LQRResult, GAIN_KEYS),
     Record("output-feedback", OutputResult, _RESULT_KEYS),

@@ -1,0 +1,120 @@
+"""Whether a log is a motor's; and if so, the plant that is left when its friction and gravity are cancelled."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qpilot._data.dataset import Dataset
+from qpilot._findings import Finding
+from qpilot._identify.feedforward.history import History
+from qpilot._identify.feedforward.motor import MATTERS, MotorFit, evidence
+from qpilot._identify.feedforward.motor_filter import (
+    CENTRE,
+    DELAY,
+    FRICTION,
+    KA,
+    KS,
+    KV,
+    LOAD,
+    POSITION,
+    SPRING,
+    SURPRISE,
+    WEIGHT,
+)
+from qpilot._identify.feedforward.motor_plant import motor_plant
+from qpilot._identify.feedforward.plants import Estimator, everywhere
+from qpilot._identify.identified import Identified
+from qpilot._types import Floats
+
+_EVIDENCE = 30.0  # the fall in misfit that friction or gravity must bring
+_AS_GOOD = 1.1  # the variance of the motor's errors, over a general linear predictor's
+_PROMPT, _PROMPT_SHARE = 3.75, 0.1  # a delay of fewer rows, or of a smaller share of the time constant
+_ROUNDING = 0.1  # of a row: a delay this near to the next whole number is that
+_NEAR_REST = 0.4  # of the largest input; a log that stays above it cannot show where the plant would rest
+_MOST_FRICTION = 0.15  # of the largest input; a greater intercept is a process's operating point
+
+
+def identify_motor(
+    data: Dataset,
+    fitted: Dataset,
+    fit: MotorFit,
+    identify: Estimator,
+    rng: np.random.Generator,
+    purpose: str,
+) -> Identified | None:
+    """None if it is no motor. `fitted` is the part of the data that the fit comes from."""
+    rows, guess = fit.filter(data)(fit.theta), fit.guess
+    friction, weight, p = fit.sign * rows[FRICTION], fit.sign * rows[WEIGHT], rows[POSITION]
+    spring = float(fit.sign * fit.theta[SPRING])
+
+    # An optimal gain also runs with nothing cancelled, so its plant keeps the straight part of the weight.
+    y_op = data.centre[guess.output]
+    slope = float(np.cov(weight, p)[0, 1] / p.var(ddof=1)) if np.ptp(weight) else 0.0
+    stiffness = spring if purpose == "tuning" else slope
+    kept = weight.mean() + (stiffness * (p - y_op) if guess.is_position else 0)
+    kept += 0 if guess.is_position or guess.reverses else np.median(friction)
+    cancelled, u_op = friction + weight - kept, float(np.mean(kept - stiffness * (p - y_op)))
+    motor = replace(fit.motor(data.dt), stiffness=stiffness - spring)
+    motor = replace(motor, bias=float(u_op - stiffness * y_op + spring * fit.theta[CENTRE]))
+    linear = _with_input(data, cancelled, int(fit.theta[DELAY] + _ROUNDING))
+
+    raw_misfit, linear_misfit, own_misfit = _misfits(data, cancelled, fit, rows[SURPRISE])
+    matters = (
+        guess.reverses and cancelled.std() > MATTERS * data.u.std() and evidence(fitted, fit) > _EVIDENCE
+    )
+    is_whole = own_misfit <= min(raw_misfit, linear_misfit)
+    if matters and not (is_whole or linear_misfit < raw_misfit - _EVIDENCE):
+        return None
+    if not matters and not (
+        purpose == "tuning" and is_whole and _is_plain_motor(data, fit, rows[WEIGHT] - rows[LOAD])
+    ):
+        return None
+
+    if is_whole and data.p == 1 and purpose != "states":
+        point = np.array([y_op, u_op + (0 if guess.is_position else motor.kv * y_op)])
+        plant = motor_plant(data, linear, fit, stiffness, point, rng)
+    else:
+        plant = identify(linear, rng)
+    finding = Finding(
+        "motor", output=data.y_names[guess.output], is_position=guess.is_position, **motor.figures()
+    )
+    return everywhere(plant, lambda each: replace(each, motor=motor), finding)
+
+
+def hides_a_dead_time(data: Dataset, fit: MotorFit, plain: Identified) -> bool:
+    """To wait for friction to give way looks much like a dead time, which the linear fit then shows better."""
+    rival = plain.nominal.noise[fit.guess.output, fit.guess.output]
+    return bool(plain.nominal.delay[0] > fit.theta[DELAY] + _PROMPT and fit.variance(data) > _AS_GOOD * rival)
+
+
+def _with_input(data: Dataset, cancelled: Floats, delay: int) -> Dataset:
+    """The data with the input less what is cancelled when it arrives."""
+    index = np.arange(len(data))
+    last = np.flatnonzero(np.append(data.first[1:], True))[np.cumsum(data.first) - 1]
+    return replace(data, u=data.u - cancelled[np.minimum(index + delay, last), None])
+
+
+def _misfits(
+    data: Dataset, cancelled: Floats, fit: MotorFit, surprises: Floats
+) -> tuple[float, float, float]:
+    """Of a general linear predictor, without and with the cancelled force; and of the motor, less its allowance."""
+    unit, output = data.standardised(), fit.guess.output
+    alone = replace(
+        unit, y=unit.y[:, [output]], y_names=data.y_names[output:][:1], zero=unit.zero[[output, -1]]
+    )
+    history = History(alone, (max(int(fit.theta[DELAY]) - 1, 0),))
+    inputs, forces = history.of_inputs(unit.u), history.past(cancelled[:, None] / data.spread[-1], 0)[..., 0]
+    errors = surprises[history.rows, None] / data.spread[output] / np.sqrt(_AS_GOOD)
+    return history.misfit(inputs), history.misfit(inputs, forces), history.misfit_of(errors, len(fit.free))
+
+
+def _is_plain_motor(data: Dataset, fit: MotorFit, load: Floats) -> bool:
+    """With no friction to show, a motor is told from a process by its promptness, and by resting at no input."""
+    theta, largest = fit.theta, np.abs(data.u).max()
+    return bool(
+        SPRING not in fit.free
+        and (theta[DELAY] < _PROMPT or theta[DELAY] * theta[KV] < _PROMPT_SHARE * theta[KA])
+        and abs(load.mean()) <= MATTERS * largest
+        and np.abs(data.u).min() <= _NEAR_REST * largest
+        and theta[KS] <= _MOST_FRICTION * largest
+    )

@@ -145,7 +145,9 @@ class Rig:
         if hasattr(result, "x_op"):
             return self.gain_excess(result)
         if any(finding.code == "quiet-log" for finding in result.findings):
-            return self.setpoint_excess(result.controller(ms=None).state_space(with_setpoint=True))
+            return self.setpoint_excess(
+                result.controller(result.y_op, ms=None).state_space(with_setpoint=True)
+            )
         return self.output_excess(result.controller(ms=None).state_space())
 
     def output_excess(self, controller):

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 
 import numpy as np
+import scipy.linalg
 from numpy.lib.stride_tricks import sliding_window_view
 
 from qpilot._data.dataset import Dataset, held, interpolated
-from qpilot._identify.outputs.predictor import Predictor, Segment, segments_of
+from qpilot._identify.gaussian import chi_square_limit
+from qpilot._identify.outputs.predictor import Predictor, Segment, count_rows, least_forgetting, segments_of
 from qpilot._identify.outputs.refine import Fit
 from qpilot._linear.regression import Regression, triangular_factor
 from qpilot._types import TINY, Floats
@@ -26,6 +28,8 @@ _ROWS_PER_REGRESSOR = 8  # with fewer, Akaike's criterion favours long histories
 _CLEAR_EFFECT = 6  # deviations of a χ², as one of up to a hundred lags must not pass by chance
 _HORIZON_DOUBLINGS = 10  # the future that a state must tell of is 1,024 samples
 _PULLED_IN, _NO_POLE = 0.98, 1e-9  # where an unstable pole of the predictor is put, and a pole that is zero
+# Slow modes are tried at these multiples of the least rate of forgetting, and followed up past so many deviations.
+_SLOW_RATES, _SLOW_EVIDENCE, _SLOW_ROUNDS = np.array([1.0, 2.5, 6.0]), 2, 2
 _SPARSE = 0.25  # the share of empty cells in a column
 _UNSEEN = 1e-13  # a mix that tells less than this share of the most is rounding
 
@@ -201,10 +205,40 @@ def _best_order(history: ARX, segments: list[Segment]) -> Fit:
         above = rough(order).refined()
         best = min(best, above, key=criterion)
 
+    return _with_slow_modes(_reduced(above, best))
+
+
+def _reduced(above: Fit, best: Fit) -> Fit:
+    """The best of `best` and the reductions of `above`, down to one order below the best."""
     while above.predictor.n > max(best.predictor.n - 1, 1) and above.misfit < np.inf:
         smaller = Reduction.of(above)
-        above = Fit.started(smaller.predictor(min(above.predictor.n - 1, smaller.most)), segments).refined()
+        above = Fit.started(
+            smaller.predictor(min(above.predictor.n - 1, smaller.most)), above.segments
+        ).refined()
         best = min(best, above, key=criterion)
+    return best
+
+
+def _with_slow_modes(best: Fit) -> Fit:
+    """A faint, slow mode hardly shows in a history of rows. Running means of every signal stand in for it."""
+    for _ in range(_SLOW_ROUNDS):
+        old, p = best.predictor, len(best.noise)
+        forgetting = least_forgetting(count_rows(best.segments)) * _SLOW_RATES
+        poles = np.repeat(1 - forgetting[forgetting < 1], p)
+        if old.n + len(poles) > MAX_ORDER or best.misfit == np.inf:
+            break
+        G, L = (np.pad(part, ((0, len(poles)), (0, 0))) for part in (old.G, old.L))
+        C = np.hstack([old.C, np.tile(np.eye(p), len(poles) // p) * (1 - poles)])
+        wider = Predictor(scipy.linalg.block_diag(old.A, np.diag(poles)), G, C, L, old.bias)
+        above = Fit.of(wider, best.segments, np.pad(best.firsts, ((0, 0), (0, len(poles))))).solved(
+            wider.linear_size
+        )
+        added = wider.linear_size - old.linear_size + above.firsts.size - best.firsts.size
+        if best.misfit - above.misfit < chi_square_limit(added, _SLOW_EVIDENCE):
+            break
+        before, best = best, _reduced(above, best)
+        if best is before:
+            break
     return best
 
 

@@ -39,6 +39,11 @@ def count_rows(segments: Sequence[Segment]) -> int:
     return sum(len(segment.y) for segment in segments)
 
 
+def least_forgetting(rows: int) -> float:
+    """The share that each mode of a predictor should forget in a row."""
+    return min(_MEMORIES_PER_LOG / rows, _QUICK_ENOUGH)
+
+
 @dataclass(frozen=True, eq=False)
 class Predictor:
     """It implies the plant x[k+1] = Fx + Gu + L (e + bias) and y = ŷ + e, with F = A + LC.
@@ -120,7 +125,7 @@ class Predictor:
         forgetting = 1 - np.abs(self._modes[0])
         if forgetting.min() <= 0:
             return np.full(self.n, np.inf)
-        excess: Floats = np.maximum(min(_MEMORIES_PER_LOG / rows, _QUICK_ENOUGH) / forgetting - 1, 0)
+        excess: Floats = np.maximum(least_forgetting(rows) / forgetting - 1, 0)
         return excess
 
     def excess_memory_slopes(self, rows: int) -> Floats:

@@ -15,7 +15,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 from qpilot._data.dataset import Dataset, interpolated
 from qpilot._data.first_order import lagged
 from qpilot._findings import Finding
-from qpilot._identify.gaussian import DEVIATIONS
 from qpilot._identify.outputs.order_search import histories, longest_history
 from qpilot._identify.outputs.predictor import Segment, segments_of
 from qpilot._linear.regression import Regression
@@ -31,6 +30,7 @@ _AT_ONCE = 0.6  # of the evidence; if the next input alone gives more, it is fee
 _QUANTILE, _ROUNDS = 0.4, 10
 _EXACT, _EXPLAINED = 1e-3, 0.25  # of the input's spread; and what further regressors leave of it
 _STEP, _FEWEST_STEPS = 8, 20  # times that quantile; and a count
+_SEEN = 3  # standard deviations
 # S is summed over so many rows, for these λ. A value this small may come from leaving out the later rows.
 _RESPONSE_ROWS, _RESPONSE_MEMORIES, _CUT_OFF = 150, np.array([0.8, 0.9, 0.94, 0.96, 0.975, 0.987]), 0.03
 
@@ -71,7 +71,7 @@ def _reverses(steps: Floats, changes: Floats) -> bool:
     powers = _RESPONSE_MEMORIES ** np.arange(_RESPONSE_ROWS)[:, None]
     weights = np.linalg.lstsq(fit.factor[:-1, :-1].T, powers)[0]
     doubt = abs(fit.noise_factor[0, 0]) * np.linalg.norm(weights, axis=0)
-    return bool((fit.factor[:-1, -1] @ weights < -np.maximum(DEVIATIONS * doubt, _CUT_OFF)).any())
+    return bool((fit.factor[:-1, -1] @ weights < -np.maximum(_SEEN * doubt, _CUT_OFF)).any())
 
 
 def _coming(u: Floats) -> Floats:

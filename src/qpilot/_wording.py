@@ -147,6 +147,10 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
     "small-steps": "The steps of {inputs} are too small or short for the noise and drift. Step further, or again.",
     "short-run": "Run for longer, or with a larger probe.",
     "hidden-states": f"The plant has hidden states: the next {{state}} depends on the past, {_HIDDEN}",
+    "long-delay": (
+        "{input} acts after {samples:,} samples, and a gain on the state can allow for {limit}. "
+        f"Thin the log, or {_USE_OUTPUTS}, which takes any dead time."
+    ),
     "hidden-lag": f"The plant has hidden states: {{input}} acts through a lag, {_HIDDEN}",
     "far-from-linear": lambda outputs: (
         f"The plant is far from linear over this log: no linear law explains how {' or '.join(outputs)} moves. "

@@ -121,3 +121,13 @@ def test_the_all_pass_has_the_phase_of_its_delay():
         late = line[-1, :-1] @ np.linalg.solve(z * np.eye(16) - line[:-1, :-1], line[:-1, -1]) + line[-1, -1]
         assert late == pytest.approx(z**-200, abs=1e-3)
     assert line.sum(axis=1) == pytest.approx(1)
+
+
+def test_a_single_state_gets_a_gain_from_one_step(rig):
+    true = rig([2], [50, 1], 30)
+    result = qpilot.learn_lqr(1.0, true.respond(ONE_STEP, 0.01), ONE_STEP, Q=10, R=1)
+    assert result.delay == (30,)
+    assert result.model.F.item() == pytest.approx(np.exp(-1 / 50), abs=1e-3)
+    assert true.run(result.controller(setpoint=1), 3000, load=0.3)[0][-1] == pytest.approx(1, abs=1e-3)
+    with pytest.raises(qpilot.NotLearned, match="use --outputs"):
+        qpilot.learn_lqr(1.0, rig([2], [50, 1], 150).respond(ONE_STEP, 0.01), ONE_STEP, Q=10, R=1)

@@ -11,6 +11,7 @@ from qpilot._types import TINY, Floats, Ints
 
 _SCREENED_ROWS = 20_000
 _STRIDES, _FEWEST_MEANS = (1, 8, 32), 100  # a slow plant shows only in means of many rows
+_FEW_MOVES, _RARELY = 8, 0.05
 _QUARTILE = 0.674  # the median size of a standard normal number
 
 
@@ -19,6 +20,11 @@ def moves(data: Dataset) -> Floats:
     squares = (np.diff(data.u, axis=0) / data.spread[data.p :])[~data.first[1:]] ** 2
     counts: Floats = squares.sum(axis=0) ** 2 / ((squares**2).sum(axis=0) + TINY)
     return np.maximum(counts, 1)
+
+
+def is_bump_test(data: Dataset) -> bool:
+    """Whether the inputs are held still on nearly all rows, and make only a few moves."""
+    return bool(moves(data).max() <= _FEW_MOVES and np.diff(data.u, axis=0).any(axis=1).mean() < _RARELY)
 
 
 def longest_wait(data: Dataset) -> int:

@@ -9,6 +9,7 @@ from qpilot._data.effective_input import timing_findings
 from qpilot._findings import Finding
 from qpilot._identify import excitation, stale, units
 from qpilot._identify.identified import Estimate, Identified
+from qpilot._identify.process import bumps
 from qpilot._identify.states import least_squares
 
 _OMISSIONS = ("far-from-linear", "hidden-states", "hidden-lag")  # these come before any fault of the probe
@@ -29,6 +30,10 @@ def identify(data: Dataset, rng: np.random.Generator) -> Identified:
     misfit = None
     if least_squares.is_exact(regression):
         fit = least_squares.fit(unit, regression, timing, origin, rng)
+    elif data.p == data.m == 1 and bumps.is_bump_test(data) and not data.hold:
+        from qpilot._identify.process import one_state  # it loads the compiler and an optimiser
+
+        return one_state.identify(data, rng)
     else:
         from qpilot._identify.states import maximum_likelihood  # it loads the compiler
 

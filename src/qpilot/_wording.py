@@ -120,7 +120,8 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
     ),
     "slow-input": (
         "The input {input} is logged more slowly than it changes: the log holds it for about {rows} rows at a time, "
-        "but the plant shows that it moved in between. Log it in every row, or hold it for as long as the log does."
+        "but the plant shows that it moved in between. Log it in every row, or hold it for as long as the log does. "
+        "If a controller does set it that slowly, add a larger probe."
     ),
     "slow-sensor": (
         "Each reading of {output} is repeated for {rows} rows, which delays the loop and leaves few fresh ones. Read "

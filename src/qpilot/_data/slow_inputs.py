@@ -23,6 +23,7 @@ _USUAL_WAIT = 0.25  # a quantile, since a two-level signal is often polled witho
 _EXACT = (
     1e-6  # of a spread: nothing is left to explain, and a dither of this size keeps the regression regular
 )
+_FEEBLE = 0.5  # the squared effect of one held value, in units of the noise
 _HARMLESS = 0.05  # the share of an input's variance that may be in doubt
 
 
@@ -69,6 +70,7 @@ def _best_guess(data: Dataset, i: int, wait: int) -> int | None:
 
     A slow controller's next input betrays the present error, so a guess can also win by peeking. Two signs rule
     that out: a logged value matters less as it ages, or the plant moves ahead in the direction of the next one.
+    Where the logged values hardly move the plant, it is enough that it does not move against that direction.
     """
     lags = int(np.clip(min(_MOST_REGRESSORS, len(data) / _ROWS_PER_REGRESSOR) // len(data.names), 1, _LAGS))
     if not data.spread.all():
@@ -102,4 +104,6 @@ def _best_guess(data: Dataset, i: int, wait: int) -> int | None:
     effect = np.cumsum(held.coefficients()[:, :lags], axis=1)[:, :wait].sum(axis=1) @ whitener
     coming = fitted(u, histories(guesses[1].u - u)[usable, 1])
     ahead = coming.coefficients()[:, -1] @ whitener * abs(coming.factor[held.regressors, held.regressors])
-    return int(np.argmax(gains)) if ages or ahead @ effect > _SEEN * np.linalg.norm(effect) else None
+    ahead = ahead @ effect / np.linalg.norm(effect)
+    is_feeble = wait * np.sum((held.coefficients()[:, :lags].sum(axis=1) @ whitener) ** 2) < _FEEBLE
+    return int(np.argmax(gains)) if ages or ahead > (-_SEEN if is_feeble else _SEEN) else None

@@ -35,7 +35,7 @@ def _better_fit(data: Dataset, rng: np.random.Generator) -> Identified:
         return general.identify(data, rng)
     tied = diagnostics.tied_input(data.standardised().busiest(SEARCHED_ROWS))
     # Only a full model of the noise is safe under feedback, and a sine is no bump test.
-    if (tied and tied.code == "output-feedback") or diagnostics.too_few_sines(data, 1):
+    if (tied and tied.code == "output-feedback") or excitation.too_few_sines(data, 1):
         return general.identify(data, rng)
 
     from qpilot._identify.process import estimator as process  # it loads an optimiser

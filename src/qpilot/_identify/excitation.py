@@ -15,6 +15,13 @@ _FEWEST_COMPLETE = 0.2  # with a smaller share of complete rows, empty cells are
 _NOISE_MARGIN = 1.3  # the sensors' variances are only estimates
 _COLLINEAR = 1e-9  # a mix of other columns that moves less than this explains nothing
 _NAMED, _NAMED_WEIGHT = 4, 0.2  # columns of a mix that are named, and their least share of the largest
+_MOST_SINES, _LINE_WIDTH, _FEWEST_CYCLES = (
+    4,
+    4,
+    3,
+)  # the width is that of the window's main lobe, in cycles a run
+_OFF_THE_LINES = 1e-3  # an input with a smaller share of its power elsewhere is those sines alone
+_SHORTEST_RUN = 30  # rows; a shorter one has no spectrum to speak of
 _ROWS_PER_UNKNOWN = 20  # with fewer, the log's length is to blame for its noise
 
 
@@ -73,6 +80,25 @@ class Excitation:
                     return Finding("inputs-together", input=name, others=sources, wholly=least == NO_MOVEMENT)
                 return Finding("no-probe", input=name, sources=sources, wholly=least == NO_MOVEMENT)
         return None
+
+
+def too_few_sines(data: Dataset, order: int) -> Finding | None:
+    """An input that is a few sines. Each fixes two parameters, and one must be spare to show a wrong order."""
+    runs = [u for u in np.split(data.u, np.flatnonzero(data.first)) if len(u) >= _SHORTEST_RUN]
+    if not runs:
+        return None
+    size, stretch = max(map(len, runs)), max(map(len, runs)) / np.median([len(u) for u in runs])
+    tapered = ((u - u.mean(axis=0)) * np.kaiser(len(u), np.pi * _LINE_WIDTH)[:, None] for u in runs)
+    spectra = np.sum([np.abs(np.fft.rfft(u, size, axis=0)) ** 2 for u in tapered], axis=0)
+    for name, power in zip(data.u_names, spectra.T, strict=True):
+        total, bins = power.sum(), np.arange(len(power))
+        for count in range(1, min(order, _MOST_SINES) + 1):
+            if (line := power.argmax()) < _FEWEST_CYCLES * stretch:
+                break
+            power = power * (np.abs(bins - line) > _LINE_WIDTH * stretch)
+            if power.sum() < _OFF_THE_LINES * total:
+                return Finding("few-sines", input=name, count=count)
+    return None
 
 
 def main_names(data: Dataset, weights: Floats) -> tuple[str, ...]:

@@ -20,12 +20,6 @@ _CONTROLLER_LAGS, _PLANT_LAGS = (
     20,
 )  # enough for a PID with a filter; and, if the rows allow, for an observer
 _ROWS_PER_REGRESSOR = 5  # with fewer complete rows, empty cells are filled in
-_MOST_SINES, _LINE_WIDTH, _FEWEST_CYCLES = (
-    4,
-    4,
-    3,
-)  # the width is that of the window's main lobe, in cycles a run
-_OFF_THE_LINES = 1e-3  # an input with a smaller share of its power elsewhere is those sines alone
 _LITTLE_MOVEMENT = 0.25  # of an input's own, once the outputs' past is regressed out
 _EVIDENCE_PER_TERM, _LEAST_EVIDENCE = 2, 30  # their sum over the terms is a χ² that shows a probe
 _ROUNDING = 1e-9  # of a residual
@@ -59,23 +53,6 @@ def tied_input(data: Dataset) -> Finding | None:
     if own_share[weakest] < NO_MOVEMENT or evidence < _EVIDENCE_PER_TERM * lags * p + _LEAST_EVIDENCE:
         raise Refusal(cause)
     return cause
-
-
-def too_few_sines(data: Dataset, order: int) -> Finding | None:
-    """An input that is a few sines. Each fixes two parameters, and one must be spare to show a wrong order."""
-    runs = [u for _, u in segments_of(data, (0,) * data.m) if len(u) >= _SHORTEST]
-    size, stretch = max(map(len, runs)), max(map(len, runs)) / np.median([len(u) for u in runs])
-    tapered = ((u - u.mean(axis=0)) * np.kaiser(len(u), np.pi * _LINE_WIDTH)[:, None] for u in runs)
-    spectra = np.sum([np.abs(np.fft.rfft(u, size, axis=0)) ** 2 for u in tapered], axis=0)
-    for name, power in zip(data.u_names, spectra.T, strict=True):
-        total, bins = power.sum(), np.arange(len(power))
-        for count in range(1, min(order, _MOST_SINES) + 1):
-            if (line := power.argmax()) < _FEWEST_CYCLES * stretch:
-                break
-            power = power * (np.abs(bins - line) > _LINE_WIDTH * stretch)
-            if power.sum() < _OFF_THE_LINES * total:
-                return Finding("few-sines", input=name, count=count)
-    return None
 
 
 def _table(segments: list[Segment], lags: int) -> tuple[Floats, Floats, Floats]:

@@ -13,6 +13,7 @@ from qpilot._identify.process import bumps
 from qpilot._identify.states import least_squares
 
 _OMISSIONS = ("far-from-linear", "hidden-states", "hidden-lag")  # these come before any fault of the probe
+_BEYOND_REPAIR = ("far-from-linear", "few-sines")  # flaws that a richer linear model shares
 _NO_DECAY = 1e-9  # a pole this near to the unit circle does not decay
 _SAME_POLE = 1e-12  # rounding, beside standardised entries
 _SEEN = 3  # standard deviations, from which an input's effect on a mode is believed
@@ -38,6 +39,7 @@ def identify(data: Dataset, rng: np.random.Generator) -> Identified:
         from qpilot._identify.states import maximum_likelihood  # it loads the compiler
 
         fit, misfit = maximum_likelihood.fit(unit, timing, origin, rng)
+        fit = replace(fit, flaw=excitation.too_few_sines(data, 1) or fit.flaw)
 
     model, weakness = fit.nominal, fit.weakness
     if weakness.code not in _OMISSIONS:
@@ -51,9 +53,9 @@ def identify(data: Dataset, rng: np.random.Generator) -> Identified:
     if misfit is not None:
         from qpilot._identify.states import hidden  # it loads more compiled code
 
-        if richer := hidden.richer_model(data, plant.nominal, misfit, rng):
+        if richer := hidden.richer_model(data, plant, misfit, rng):
             found = Finding("richer-model", order=richer.nominal.n)
-            flaw = fit.flaw if fit.flaw and fit.flaw.code == "far-from-linear" else richer.flaw
+            flaw = fit.flaw if fit.flaw and fit.flaw.code in _BEYOND_REPAIR else richer.flaw
             plant = replace(plant, richer=richer, flaw=flaw, findings=(*findings, found))
     if data.hold:
         plant = replace(plant, richer=stale.as_read(plant.richer or plant, data), weakness=stale.cause(data))

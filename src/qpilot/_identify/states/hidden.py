@@ -9,31 +9,58 @@ from qpilot._findings import Refusal
 from qpilot._identify.identified import Identified
 from qpilot._identify.outputs import estimator as outputs
 from qpilot._linear.state_space import StateSpace
+from qpilot._types import Floats
 
 _PRICE = 3.0  # of a further parameter, in −2 log likelihood; Akaike's 2 lets chance win too often
 _EXACT = (
     1e-4  # of a spread. Where a state follows from the past this closely, rounding decides the likelihoods
 )
+_HORIZON, _SEEN = 16, 3  # block rows of the Hankel matrix, and standard deviations
 
 
 def richer_model(
-    data: Dataset, named: StateSpace, misfit: float, rng: np.random.Generator
+    data: Dataset, named: Identified, misfit: float, rng: np.random.Generator
 ) -> Identified | None:
-    """The fit to the states as mere outputs, if it is clearly better than `named`.
+    """The fit to the states as mere outputs, if it is clearly better than `named` and matters to a gain.
 
     `misfit` is that model's log det of its standardised errors' covariance.
     """
     if len(data.names) > outputs.MAX_SIGNALS:
         return None
     try:
-        plant = outputs.identify(data, rng)
+        plant = replace(outputs.identify(data, rng), excerpt=None, without_tail=None)
     except Refusal:
         return None
     model, spread = plant.nominal, plant.y_spread
-    assert model.L is not None
-    further = model.G.size + model.L.size + model.C.size - named.steps.size
     variances = np.linalg.eigvalsh(model.noise / np.outer(spread, spread))
+    if variances[0] < _EXACT**2:
+        return plant
+    further = model.n * (model.m + 2 * model.p) - named.nominal.steps.size
     rows = np.count_nonzero(~np.isnan(data.y)) / data.p
-    if variances[0] > _EXACT**2 and rows * (misfit - np.log(variances).sum()) < _PRICE * max(further, data.p):
+    if rows * (misfit - np.log(variances).sum()) < _PRICE * max(further, data.p):
         return None
-    return replace(plant, excerpt=None, without_tail=None)
+    return (
+        plant if named.flaw or model.delay != named.nominal.delay or _inputs_move_more_modes(plant) else None
+    )
+
+
+def _inputs_move_more_modes(plant: Identified) -> bool:
+    """Whether the inputs move more modes than there are outputs. If not, what is hidden is only a disturbance.
+
+    Their number is the rank of the Hankel matrix of the impulse response.
+    """
+    growth = max(np.abs(np.linalg.eigvals(plant.nominal.F)).max(), 1)
+
+    def hankel(model: StateSpace) -> Floats:
+        x, response = model.G * plant.u_spread, []
+        for _ in range(2 * _HORIZON):
+            response.append(model.C @ x / plant.y_spread[:, None])
+            x = model.F @ x / growth
+        return np.block([response[k : k + _HORIZON] for k in range(_HORIZON)])
+
+    p, nominal = plant.nominal.p, hankel(plant.nominal)
+    left, sizes, right = np.linalg.svd(nominal)
+    if len(sizes) <= p:
+        return True
+    errors = np.linalg.norm(left[:, p:].T @ (hankel(plant.samples) - nominal) @ right[p:].T, axis=(1, 2))
+    return bool(sizes[p] > _SEEN * np.sqrt(np.mean(errors**2)))

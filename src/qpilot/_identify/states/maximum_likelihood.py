@@ -29,8 +29,7 @@ _LOSS_PER_ENTRY = 0.4  # a true zero costs 1/2 in log-likelihood on average, and
 _CLEAR_EFFECT = 3  # G must stand this many times further from zero, in χ², than chance would put it
 _NO_POLE, _MOVED_POLE = 1e-3, (2e-3, 0.2)  # a real pole below the first is moved into the range
 _UNPLACED = 3  # standard deviations, within which the data allow a pole to be moved
-_NOTICEABLE = 5  # a mode that grows by e⁵ over the log shows in it ...
-_MASKING = 10  # ... unless its disturbance, over its sensor noise, is this many times its growth
+_NOTICEABLE = 5  # a mode that decays by e⁵ over the log clearly decays
 
 
 def fit(
@@ -114,15 +113,11 @@ def _still_fits(parameters: Floats, found: Structure) -> bool:
 
 
 def _has_unseen_growth(plants: Floats, found: Structure) -> Bools:
-    """Which plants have more growing modes than the fit has. The log rules them out, but the Gaussian does not."""
-    n, best = plants.shape[1], found.optimum.parameters
-    noticeable = _NOTICEABLE / len(found.data)  # growth in a row
-    lasting = np.abs(np.linalg.eigvals(np.eye(n) + best.matrix[:, :n])) > 1 - noticeable
-    poles, left = np.linalg.eig(np.eye(n) + plants[..., :n].mT)
-    driven = (left.conj() * (best.disturbance[:n, :n] @ left)).real.sum(axis=1)
-    masked = np.sqrt(np.abs(driven) / (best.sensor @ np.abs(left) ** 2)) / _MASKING
-    ruled_out: Bools = (np.abs(poles) - 1 > np.maximum(noticeable, masked)).sum(axis=1) > lasting.sum()
-    return ruled_out
+    """Which plants have a growing mode where the fit's all clearly decay. It would have shown in the log."""
+    n, best = plants.shape[1], found.optimum.parameters.matrix
+    lasting = np.abs(np.linalg.eigvals(np.eye(n) + best[:, :n])) > 1 - _NOTICEABLE / len(found.data)
+    growing = np.abs(np.linalg.eigvals(np.eye(n) + plants[..., :n])) > 1
+    return np.asarray(growing.sum(axis=1) > lasting.sum())
 
 
 def _without_tail(found: Structure) -> Floats | None:

@@ -116,6 +116,30 @@ def test_every_part_of_a_law_is_carried(cases, tmp_path):
 
 
 @needs_compiler
+def test_a_measured_disturbance_is_cancelled_within_the_limits(cli, tmp_path):
+    def oven(y, heat, fan):
+        return y + (20 + heat - 2 * fan - y) / 20
+
+    t, heat = qpilot.design_probe(0, 100, dt=1, duration=1000)
+    fan, y = np.repeat(np.random.default_rng(0).uniform(0, 10, 200), 5), np.full(1000, 50.0)
+    for k in range(999):
+        y[k + 1] = oven(y[k], heat[k, 0], fan[k])
+    qpilot.learn_lqr(t, y, heat, Q=1, R=1, d=fan).save(tmp_path / "oven.npz")
+    flags = ("--setpoint", "60", "--rate-limits", "10", "--output-limits", "0:61", "--precision", "float")
+    assert cli("export", tmp_path / "oven.npz", "--c", tmp_path, *flags).status == 0
+    assert self_test(tmp_path).stdout.startswith("PASS")
+
+    c, errors = Compiled(tmp_path), {}
+    for is_told in (True, False):
+        c.reset(44)
+        y = [60.0]
+        for fan in np.repeat([2.0, 6.0], 100):
+            y.append(oven(y[-1], c.step(y[-1:], d=[fan if is_told else 2])[0], fan))
+        errors[is_told] = np.abs(np.subtract(y, 60)).max()
+    assert errors[True] < errors[False] / 5
+
+
+@needs_compiler
 @pytest.mark.parametrize("precision", ["double", "float"])
 def test_the_self_test_passes_and_catches_a_wrong_gain(cases, precision, cli, tmp_path):
     saved, *_, setpoint = cases["outputs"]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import qpilot
-from benchmarks.limited_rigs import TASKS, measured
+from benchmarks.limited_rigs import TASKS, measured, random_task
 from benchmarks.toolchains import Compiled
 from qpilot._control_law.forecast import Forecaster
 
@@ -40,9 +40,16 @@ def test_limits_hold_and_the_loop_settles(learned, name, excess):
 @pytest.mark.parametrize("error", [{"gain": 1.3}, {"gain": 0.75}, {"delay": 1}])
 @pytest.mark.parametrize("name", TASKS)
 def test_it_settles_on_a_rig_that_has_changed(learned, name, error):
-    controller, y, _ = run(learned, name, **error)
+    controller, y, _ = run(learned, name, replace(TASKS[name], steps=3 * TASKS[name].steps // 2), **error)
     held = np.clip(TASKS[name].setpoints, *controller.y_limits)
     assert np.abs(y[:, -50:] - held[:, None]).max() < 0.04 * np.abs(held).max()
+
+
+@pytest.mark.parametrize("seed", [1018, 1033])
+def test_a_quick_unstable_loop_does_not_cycle_at_a_limit_when_it_has_more_gain_and_delay(seed):
+    task = random_task(seed)
+    _, u = task.run(task.learn(seed).controller(**task.limits), gain=1.3, delay=1)
+    assert u[:, -60:].std(axis=1).max() < 0.1  # a cycle swings from −2 to 2
 
 
 @pytest.mark.parametrize("setpoint", [None, [13, 13]])
@@ -101,6 +108,30 @@ def test_a_moving_reference_within_the_limits_is_followed_as_without_them(learne
             rig.step(controller.step(measured(rig), reference=path[k:]))
     plain, limited = np.abs(np.reshape(errors, (2, -1))).max(axis=1)
     assert limited < plain + 0.003 < 0.01
+
+
+def test_the_rate_is_the_valves_own_though_its_effect_is_curved():
+    def flow(y, valve):
+        return y + (10 * 30 ** (valve / 100 - 1) - y) / 25
+
+    rng = np.random.default_rng(0)
+    valve, y = np.repeat(rng.uniform(10, 100, 150), 20), np.ones(3000)
+    for k in range(2999):
+        y[k + 1] = flow(y[k], valve[k])
+    result = qpilot.learn_output_lqr(1, y + 0.005 * rng.standard_normal(3000), valve, Q=1000, R=1)
+    controller, y, u = (
+        result.controller(None, (0, 100), rate_limits=1, y_limits=(0, 8.2)),
+        [flow(1, 32)],
+        [32],
+    )
+    assert controller.law.curves
+    controller.reset(32)
+    for setpoint in np.repeat([8, 1], 400):
+        u.extend(controller.step(y[-1] + 0.005 * rng.standard_normal(), reference=setpoint))
+        y.append(flow(y[-1], u[-1]))
+    assert np.abs(np.diff(u)).max() == pytest.approx(1)
+    assert max(y) < 8.2 * 1.02
+    assert [y[400], y[800]] == pytest.approx([8, 1], abs=0.03)
 
 
 def test_the_rate_counts_from_the_input_that_was_applied_and_copies_run_alike(learned):

@@ -18,6 +18,7 @@ import scipy.linalg
 
 from qpilot._control_law.description import ControlLaw
 from qpilot._control_law.forecast import Forecaster, step_responses
+from qpilot._control_law.softness import Checks, Softness
 from qpilot._types import Floats, Ints
 
 ITERATIONS_PER_ROW = 3  # the most that a solver may take; it seldom needs one
@@ -25,34 +26,24 @@ _MOST_KNOTS, _SPACING = 10, 1.6  # each knot is this many times as late as the l
 _FIRST_KNOT = 0.5  # of the loop's quickest time. A sooner one answers noise, and rings if a delay is missed
 _DOUBLINGS, _SETTLED = 16, 0.05  # a response is followed for 2¹⁶ samples, until this share of it is left
 _SLEWS, _COASTING = 2, 4  # the horizon has time to slew out and back, and to settle up to 4 times over
+_LONGEST_SETTLING = 60  # of the loop's quickest time: knots are too few to spend on a slow tail
 _WIDEST = 4  # of an input's range in the log: a wider limit is not slewed to
 _MOST_GROWTH = 1e3  # of an unstable mode, over the horizon
-_WORST_CONDITION, _SHORTER = 1e6, 0.8  # a horizon is cut by this factor until `float` can solve its program
+_WORST_CONDITION, _SHORTER = 1e7, 0.8  # a horizon is cut by this factor until `float` can solve its program
 _PLANNED_RATE = 0.7  # after the first knot, a plan keeps the rest in reserve for a plant that is 30% weaker
-_SOFTNESS = 0.01  # an excess costs 100 times what moving the output does. More makes loops cycle at a limit
-
-# In an output's room, which is its spread in the log, or half the width of its limits if that is less:
-_FIRM_AT = 0.01  # a limit is twice as firm where the linear law would pass it by this much
-_CLEARANCE = (
-    0.005,
-    0.02,
-)  # the least and the most that a setpoint stays inside a limit, to be clear of noise
-_UNMOVED = 1e-4  # the least that the inputs are taken to move it
 
 
 @dataclass(frozen=True, eq=False)
 class Horizon:
-    """The rows for the next command come first. Those for outputs come last, with `checks` for each."""
+    """The rows for the next command come first. The checks of each limited output come last."""
 
     knots: Ints  # in samples from now
     free: Floats  # from [ẑ; r; the linear command] to each row, under the best plan with no limits
     response: Floats
     anticipation: Floats  # from the change in the law's v by each later knot, to the best w with no limits
     signal: Ints  # whose bounds each row has, of [the next command; the inputs; their steps; the outputs]
-    checks: int
-    softness: Floats  # (limited outputs, checks), while the linear law stays within the limit
-    firm_at: Floats  # for each limited output
-    clearance: Floats  # for each output
+    now: Floats  # from [ẑ; r] to the outputs once the dead time is over, which no input can change
+    softness: Softness
 
     @classmethod
     def of(cls, law: ControlLaw, v_limits: Floats, steps: Floats, y_limits: Floats) -> "Horizon":
@@ -76,30 +67,24 @@ class Horizon:
         given = np.pad(carried, ((0, 0), (0, m))) + v @ steady_v
         best = -others @ root.T @ u.T @ cost
         w = best @ given + first @ np.eye(m, n + p + m, n + p)
+        free, response = given + u @ root @ w, u @ root
 
         rows, signal = _input_rows(u.T.reshape(len(knots), m, -1), knots, v_limits, steps)
         times = np.union1d(knots, (knots[:-1] + knots[1:]) // 2)
+        y = np.array(
+            [law.C[:p] @ forecaster.states(knots, everything, dead_time + time)[:n] for time in times]
+        )
         limited = np.flatnonzero(np.isfinite(y_limits).any(axis=0))
-        states = [forecaster.states(knots, everything, dead_time + time)[:n] for time in times[1:]]
-        outputs = np.swapaxes(law.C[limited] @ np.array(states), 0, 1)
-        rows = np.vstack([rows, *outputs])
-        response = rows @ u @ root
-
-        durations = np.gradient(times)[1:]  # that each check stands for
-        authority = np.sum((outputs @ u @ root) ** 2, axis=2) * durations
-        room = np.minimum(law.plant.y_spread, (y_limits[1] - y_limits[0]) / 2)
-        authority = np.maximum(authority, (_UNMOVED * room[limited, None]) ** 2)
-        noise = np.sqrt(np.diag(model.noise + model.sensor_noise))
+        checked = np.swapaxes(y[1:, limited], 0, 1)
+        checks, rows = Checks(limited, times, checked @ free, checked @ response), np.vstack([rows, *checked])
         return cls(
             knots=knots,
-            free=rows @ given + response @ w,
-            response=response,
+            free=rows @ free,
+            response=rows @ response,
             anticipation=best @ v[:, m:],
-            signal=np.append(signal, np.repeat(3 * m + limited, len(durations))),
-            checks=len(durations),
-            softness=_SOFTNESS * authority.max(axis=1, keepdims=True) / durations,
-            firm_at=_FIRM_AT * room[limited],
-            clearance=np.clip(2 * noise, *np.outer(_CLEARANCE, room)),
+            signal=np.append(signal, np.repeat(3 * m + limited, len(times) - 1)),
+            now=y[0] @ carried,
+            softness=Softness.of(law, checks, root[:m], y_limits),
         )
 
     @property
@@ -131,9 +116,18 @@ def _length(law: ControlLaw, v_limits: Floats, steps: Floats) -> int:
     low, high = law.plant.u_range
     slew = np.max(np.minimum(v_limits[1] - v_limits[0], _WIDEST * (high - low)) / steps)
     controlled, coasting = (_settling(law, F) for F in (law.F - law.G @ law.tracking.K, law.F))
-    length = min(_SLEWS * slew + np.clip(coasting, controlled, _COASTING * controlled), 2**_DOUBLINGS)
+    settling = min(np.clip(coasting, controlled, _COASTING * controlled), _LONGEST_SETTLING / _speed(law))
+    length = min(_SLEWS * slew + settling, 2**_DOUBLINGS)
     growth = np.log(np.abs(np.linalg.eigvals(law.F)).max(initial=1))
     return max(2, int(length if growth * length < np.log(_MOST_GROWTH) else np.log(_MOST_GROWTH) / growth))
+
+
+def _speed(law: ControlLaw) -> float:
+    """In radians a sample: about the loop's crossover, or how quickly an output moves half way, if that is more."""
+    K = law.tracking.K
+    y = np.abs(law.C @ step_responses(law.F - law.G @ K, law.G, _DOUBLINGS) * law.plant.u_spread).max(axis=2)
+    half_way = 2.0 ** np.argmax((y > y.max(axis=0) / 2).any(axis=1))
+    return max(float(np.abs(np.linalg.eigvals(K @ law.G)).max()), _FIRST_KNOT / half_way)
 
 
 def _settling(law: ControlLaw, F: Floats) -> int:
@@ -146,9 +140,7 @@ def _settling(law: ControlLaw, F: Floats) -> int:
 
 def _solvable_knots(law: ControlLaw, forecaster: Forecaster, length: int) -> Ints:
     """As far towards this length as the cost stays well conditioned."""
-    speed = np.abs(
-        np.linalg.eigvals(law.tracking.K @ law.G)
-    ).max()  # the loop's crossover, in radians a sample
+    speed = _speed(law)
     while True:
         first = max(2, round(_FIRST_KNOT / max(speed, _MOST_KNOTS / length)))
         count = min(_MOST_KNOTS - 1, int(np.ceil(np.log(length / first) / np.log(_SPACING))) + 1)

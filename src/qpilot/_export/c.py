@@ -3,6 +3,7 @@
 import re
 
 from qpilot._control_law.description import GATE_GROWTH
+from qpilot._control_law.softness import OVERSHOOT
 from qpilot._errors import InputError
 from qpilot._export import rehearsal
 from qpilot._export.c_text import Precision, filled, name_words, quoted
@@ -76,8 +77,9 @@ def _words(controller: Controller, precision: Precision) -> dict[str, object]:
         words |= {
             "knots": len(horizon.knots),
             "rows": len(horizon.response),
-            "checks": horizon.checks,
-            "limited": len(horizon.softness),
+            "checks": len(horizon.softness.lingering),
+            "limited": len(horizon.softness.limited),
+            "overshoot": OVERSHOOT,
             "most_iterations": horizon.most_iterations,
         }
     return words

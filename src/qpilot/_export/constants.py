@@ -89,9 +89,13 @@ def _matrices(law: ControlLaw, always_tracks: bool) -> dict[str, Floats]:
 
 def _of_plan(law: ControlLaw, limiter: Limiter) -> Constants:
     horizon, (n, p) = limiter.horizon, law.E.shape
-    of_z, of_r, of_v = np.hsplit(horizon.free, [n, n + p])
+    softness, values = (
+        horizon.softness,
+        np.vstack([horizon.free, np.pad(horizon.now, ((0, 0), (0, len(law.N))))]),
+    )
+    of_z, of_r, of_v = np.hsplit(values, [n, n + p])
     lengths = np.sum(horizon.response**2, axis=1)
-    lengths[len(lengths) - horizon.softness.size :] += horizon.softness.ravel()
+    lengths[len(lengths) - softness.softest.size :] += softness.softest.ravel()
     return {
         **_sides("y", limiter.y_limits),
         "rows_of_z": Sparse.of(of_z),
@@ -103,8 +107,11 @@ def _of_plan(law: ControlLaw, limiter: Limiter) -> Constants:
         "response": horizon.response,
         "nearness": lengths**-0.5,
         "signals": horizon.signal,
-        "softness": horizon.softness,
-        "firm_at": horizon.firm_at,
+        "limited": softness.limited,
+        "softness": softness.softest,
+        "lingering": softness.lingering,
+        "pulled": Sparse.of(softness.pulled),
+        "firm_at": softness.firm_at,
     }
 
 

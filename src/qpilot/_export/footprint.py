@@ -19,7 +19,7 @@ _FRAMES = 200  # bytes of stack for return addresses and saved registers
 _UNO_FLASH, _UNO_RAM = 32_256, 2048
 _UNO_CODE, _UNO_CORE = 2.0, (3500, 200)  # its code over the M4's; the flash and RAM of a sketch that prints
 _UNO_SECONDS = (1e-3, 27e-6)  # at 16 MHz: for the gates and limits, and for a multiplication with its sum
-_IN_EACH_STEP = re.compile(r"[CEFGHN]|[CF]_of_base|minus_S|.*_tracking|rows_of_.*")  # of the matrices
+_IN_EACH_STEP = re.compile(r"[CEFGHN]|[CF]_of_base|minus_S|.*_tracking|rows_of_.*|pulled")  # of the matrices
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Footprint:
         if controller.limiter:
             horizon = controller.limiter.horizon
             (rows, planned), iterations = horizon.response.shape, horizon.most_iterations
-            active = planned + horizon.softness.size
+            active = planned + horizon.softness.softest.size
             stack += (
                 _FRAMES
                 + real * (active * (active + 7) // 2 + rows + 4 * planned + 6 * m + 3 * p)

@@ -28,6 +28,9 @@ SCRIPT = {
 }
 _WILD_AT, _DISTURBED_AT = 70, 45
 _LOAD, _MOVE, _FAR, _RUN_AWAY, _WILD = 0.02, 0.1, 1, 10, 1e3  # in spreads
+_MOST_ASKED = (
+    10  # of an input's spread, by a move of the setpoint: a larger one would leave nothing unclipped
+)
 _TOLERANCE = {32: 5e-3, 64: 1e-7}  # of each input's spread, beside what the rounding of the setpoint does
 _ROUNDINGS = 8
 
@@ -38,6 +41,7 @@ def rehearsal(original: Controller) -> dict[str, Floats]:
     logged, plant = law.plant, law.plant.nominal.without_lag().augmented()
     start = np.where(law.free, controller.y_op, controller.setpoint)
     move = (np.eye(plant.p) - law.reach.miss) @ (np.where(start > controller.y_op, -1, 1) * logged.y_spread)
+    move /= max(1, np.abs(law.N @ move / logged.u_spread).max() / _MOST_ASKED)
     ramp = 1 + np.arange(at["RAMP_END"] - at["RAMP_AT"] + at["ROWS_AHEAD"]) / (at["RAMP_END"] - at["RAMP_AT"])
     references, far_off = _in_32_bits(start + _MOVE * np.outer(ramp, move)), _in_32_bits(start + _FAR * move)
     applied = u_at_first = _in_32_bits(np.clip(controller.holding(start), *controller.u_limits))

@@ -65,19 +65,11 @@ def _controller(options: "Options", result: Any) -> Controller:
         if options.pid:
             raise InputError("The PID's margins were set when it was tuned. Give --ms to `qpilot tune`.")
         settings["ms"] = None if options.ms == math.inf else float(options.ms)
-    designed = _pid(options, result) if options.pid else result
-    controller: Controller = designed.controller(options.setpoint, u_limits, **settings)
-    return controller
-
-
-def _pid(options: "Options", result: Any) -> Any:
-    if not hasattr(result, "pid"):
+    if options.pid and not hasattr(result, "pid_controller"):
         raise InputError(f"{options.result} holds no PID. `qpilot tune` finds one from the same log.")
-    if result.pid is None:
-        raise InputError(
-            f"No PID is safe for {options.result}. Leave out --pid to export the full controller."
-        )
-    return result.pid
+    make = result.pid_controller if options.pid else result.controller
+    controller: Controller = make(options.setpoint, u_limits, **settings)
+    return controller
 
 
 def _one_for_each(flag: str, values: Any, names: Sequence[str], signals: str) -> Any:

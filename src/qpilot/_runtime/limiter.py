@@ -10,6 +10,11 @@ from qpilot._types import TINY, Floats
 from qpilot._wording import named
 
 _NO_BOUND = 1e30  # as DAQP writes it
+_NO_BOUNDS = np.array([-_NO_BOUND, _NO_BOUND])
+_HAS_A_PLAN = (
+    1,
+    -4,
+)  # DAQP's outcomes: the optimum, and out of iterations. After any other, the law is only clipped
 _TOLERANCE = 1e-10  # on a bound, in the units of w
 _STRONGER = (
     1.3  # limits contradict each other only if they would for inputs this much stronger than the log shows
@@ -25,12 +30,15 @@ class Limiter:
         self._effect_limits = self._effects(u_limits)
         _require_agreement(law, self._effect_limits - model.u_op, self.y_limits)
         self.horizon = horizon = Horizon.of(law, self._effect_limits - model.u_op, strides, self.y_limits)
-        self.setpoint_limits = y_limits + np.outer([1, -1], horizon.clearance)
+        self.setpoint_limits = y_limits + np.outer([1, -1], horizon.softness.clearance)
 
         # The excesses, over the roots of their softness, are further unknowns.
         rows, planned = horizon.response.shape
-        self._rows = np.pad(horizon.response, ((0, 0), (0, horizon.softness.size)))
-        self._soft = np.arange(rows - horizon.softness.size, rows), planned + np.arange(horizon.softness.size)
+        self._rows = np.pad(horizon.response, ((0, 0), (0, horizon.softness.softest.size)))
+        self._soft = (
+            np.arange(rows - horizon.softness.softest.size, rows),
+            planned + np.arange(horizon.softness.softest.size),
+        )
         self._cost = np.eye(self._rows.shape[1]), np.zeros(self._rows.shape[1])
 
     @classmethod
@@ -54,43 +62,38 @@ class Limiter:
             origin: The effect of a command for which the deviation is zero.
             reference: The last setpoint, and then the rows of a moving reference.
         """
-        horizon, m = self.horizon, len(command)
-        free = horizon.free @ given
-        if reference is not None:
-            free += horizon.response @ (horizon.anticipation @ self._changes_of_law(reference))
-        low, high = self.bounds(command, origin)[:, horizon.signal] - free
+        horizon, m, p = self.horizon, len(command), len(self.horizon.now)
+        low, high = bounds = self.bounds(given, command, origin, reference)
         if low.max() <= 0 <= high.min():
             return given[-m:]
 
         rows = self._rows.copy()
-        rows[self._soft] = np.sqrt(self.softness(low, high))
-        plan = daqp.solve(
-            *self._cost,
-            rows,
-            np.minimum(high, _NO_BOUND),
-            np.maximum(low, -_NO_BOUND),
-            iter_limit=horizon.most_iterations,
-            primal_tol=_TOLERANCE,
-        )[0]
-        first: Floats = given[-m:] + rows[:m] @ plan
+        rows[self._soft] = np.sqrt(
+            horizon.softness.under_pull(horizon.now @ given[:-m], given[-m - p : -m], self.y_limits)
+        )
+        lengths = np.sqrt(np.einsum("ij,ij->i", rows, rows))  # DAQP takes a short row for an empty one
+        low, high = np.ascontiguousarray(_clipped(bounds / lengths, _NO_BOUNDS))  # it ignores strides
+        settings = {"iter_limit": horizon.most_iterations, "primal_tol": _TOLERANCE}
+        plan, _, outcome, _ = daqp.solve(*self._cost, rows / lengths[:, None], high, low, **settings)
+        first: Floats = given[-m:] + (rows[:m] @ plan if outcome in _HAS_A_PLAN else 0)
         return first
 
-    def bounds(self, command: Floats, origin: Floats) -> Floats:
-        """The lows over the highs of [the next input; the inputs; their steps; the outputs]."""
+    def bounds(self, given: Floats, command: Floats, origin: Floats, reference: Floats | None) -> Floats:
+        """The lows over the highs of `response` w."""
+        horizon, softness = self.horizon, self.horizon.softness
+        free, y = horizon.free @ given, horizon.now @ given[: -len(command)]
+        if reference is not None:
+            free += horizon.response @ (horizon.anticipation @ self._changes_of_law(reference))
+        if (excess := y - _clipped(y, self.y_limits)).any():
+            free[self._soft[0]] -= np.outer(excess[softness.limited], softness.lingering).ravel()
+
         reached = self._effects(command + self._strides)
-        window = np.minimum(np.maximum(reached, self._effect_limits[0]), self._effect_limits[1])
-        steps = (reached - reached[::-1]) / 2
-        return np.concatenate([window - origin, self._effect_limits - origin, steps, self.y_limits], axis=1)
-
-    def softness(self, low: Floats, high: Floats) -> Floats:
-        """A limit is firmer the further the linear law would pass it, so the excess stays small however hard it pulls.
-
-        What no input can prevent any more is no pull. It is met softly, which keeps the loop's margins.
-        """
-        horizon, soft = self.horizon, self._soft[0]
-        passed = np.maximum(np.maximum(low, -high)[soft], 0).reshape(horizon.softness.shape)
-        firmness = 1 + (passed.max(axis=1) - passed[:, 0]) / horizon.firm_at
-        return np.ravel(horizon.softness / firmness[:, None])
+        window, steps = _clipped(reached, self._effect_limits), (reached - reached[::-1]) / 2
+        signals = np.concatenate(
+            [window - origin, self._effect_limits - origin, steps, self.y_limits], axis=1
+        )
+        bounds: Floats = signals[:, horizon.signal] - free
+        return bounds
 
     def _effects(self, commands: Floats) -> Floats:
         return self._law.effect(commands.T).T if self._law.curves else commands
@@ -107,6 +110,12 @@ class Limiter:
             ahead[:, 1:] - ahead[:, :1], law.preview.gains, ([1, 2], [0, 2])
         )
         return np.ravel(v[1:] - v[0])
+
+
+def _clipped(values: Floats, limits: Floats) -> Floats:
+    """Several times as quick as `np.clip` on a few numbers."""
+    within: Floats = np.minimum(np.maximum(values, limits[0]), limits[1])
+    return within
 
 
 def _require_agreement(law: ControlLaw, v_limits: Floats, y_limits: Floats) -> None:

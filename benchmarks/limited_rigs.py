@@ -168,3 +168,48 @@ TASKS = {
         [[1, 0, 0, 0], [-1, 0, 0, 0], [2, 0, 0, 0]], 400, states=True,
     ),
 }  # fmt: skip
+
+
+FAMILIES = ("lags and dead time", "servo", "resonance", "unstable", "two inputs")
+
+
+def random_task(seed):
+    """A rig of the family `seed % 5`, with random weights and limits. One setpoint lies beyond an output's limit."""
+    rng, family = np.random.default_rng(seed), FAMILIES[seed % len(FAMILIES)]
+
+    def between(low, high):
+        return float(np.exp(rng.uniform(np.log(low), np.log(high))))
+
+    dt, rate, dead_time, K = between(0.02, 0.15), between(1, 10), 0, None
+    if family == "lags and dead time":
+        speeds, inverse = np.array([1, between(1, 10), between(2, 20)]), rng.choice([0, 0, 0.5])
+        A, B = speeds[:, None] * (np.eye(3, k=1) - np.eye(3)), [[0], [0], [speeds[2]]]
+        C, dead_time = [[1 + inverse, -inverse, 0]], int(rng.integers(8))
+    elif family == "servo":
+        A, B, C, K = [[0, 1], [0, -between(0.1, 2)]], [[0], [1]], np.eye(2), np.array([0.3, 0.5])
+    elif family == "resonance":
+        w, damping = between(1, 4), between(0.05, 0.5)
+        A, B, C = [[0, 1, 0], [-w * w, -2 * damping * w, w * w], [0, 0, -3]], [[0], [0], [3]], [[1, 0, 0]]
+    elif family == "unstable":
+        a = between(0.3, 1.5)
+        A, B, C, K = [[0, 1], [a * a, -0.2]], [[0], [3 * a * a]], np.eye(2), np.array([1, 0.8 / a])
+        dt, rate = min(dt, 0.08 / a), a * between(6, 20)
+    else:
+        speeds = np.array([between(0.5, 2), between(0.5, 2), between(1, 10), between(1, 10)])
+        mixing = np.block(
+            [[np.zeros((2, 2)), np.eye(2) + rng.uniform(-0.4, 0.4, (2, 2))], [np.zeros((2, 4))]]
+        )
+        A, B, C = speeds[:, None] * (mixing - np.eye(4)), speeds[:, None] * np.eye(4, 2, -2), np.eye(2, 4)
+    noise, Q, m = between(0.001, 0.01), between(1, 50), len(B[0])
+
+    def rig(rng, gain=1.0, delay=0):
+        return Linear(A, B, C, dt, noise, rng, gain, dead_time + delay)
+
+    if K is None:
+        y_limits, setpoints = (-0.8, 0.8), np.array([[0.7, 0.3], [-0.6, -0.5], [1, 0.6]])[:, :m]
+    else:
+        speed = between(0.3, 1) if rng.random() < 0.6 else inf
+        y_limits, setpoints, Q = ([-1, -speed], [1, speed]), [[0.9, 0], [-1.5, 0], [1, 0]], [Q, 0]
+    limits = {"u_limits": (-2, 2), "rate_limits": rate if rng.random() < 0.75 else inf, "y_limits": y_limits}
+    probe = ([-1] * m, [1] * m, 1500, K)
+    return Task(rig, probe, Q, 1, limits, setpoints, int(max(250, 16 / dt)), states=K is not None)

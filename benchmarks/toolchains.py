@@ -113,3 +113,18 @@ def sizes_on_a_cortex_m4(folder: Path, *sources, flags=("-Os",)):
     text, data, zeroed = map(int, total.split()[:3])
     lines = [line.split("\t") for stem in stems for line in (folder / f"{stem}.su").read_text().splitlines()]
     return text + data, data + zeroed, {where.split(":")[-1]: int(size) for where, size, _ in lines}
+
+
+def linked_size_on_a_cortex_m4(folder: Path, entry, *sources):
+    """The flash and the static RAM of all that this function needs."""
+    sections = [
+        "-ffunction-sections",
+        "-fdata-sections",
+        f"-Wl,--gc-sections,--entry={entry}",
+        "-nostartfiles",
+    ]
+    call(*M4, "-Os", *sections, *sources, "-lm", "-o", "linked.elf", cwd=folder)
+    text, data, zeroed = map(
+        int, call("arm-none-eabi-size", "linked.elf", cwd=folder).splitlines()[-1].split()[:3]
+    )
+    return text + data, data + zeroed

@@ -1,0 +1,47 @@
+"""A controller from one log, beside the oracle of `pcgym`."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import qpilot
+from benchmarks.markdown import table
+from benchmarks.process_tasks import EFFORT, LOG_ROWS, NOISE, PROCESSES
+
+TITLE = "Limits: beside an oracle that knows the model"
+SEEDS = range(1, 6)
+
+
+def scores(process, seed):
+    """The cost, the most that a bound is passed, and the cost when the linear law is only clipped."""
+    try:
+        result = process.learn(seed)
+    except qpilot.NotLearned:
+        return np.inf, np.inf, np.inf
+    clipped = result.controller(u_limits=process.limits["u_limits"])
+    return *process.cost_of(result.controller(**process.limits), seed), process.cost_of(clipped, seed)[0]
+
+
+def run(data: Path) -> str:
+    rows = []
+    for name, process in PROCESSES.items():
+        with warnings.catch_warnings(action="ignore"):
+            best, its_excess = process.cost_of_the_oracle()
+            costs, excess, clipped = np.transpose([scores(process, seed) for seed in SEEDS])
+        ratios = [np.median(costs) / best, costs.max() / best, np.median(clipped) / best]
+        rows.append([name, best, *ratios, f"{excess.max():.2f} ({its_excess:.2f})" if process.bounds else ""])
+    header = ["Task", "Oracle's cost", "Ours over it: median", "Worst", "Only clipped: median"]
+    return f"""\
+Every task of `pcgym` that was tried, on its own models, with {len(SEEDS)} logs each. The cost is the sum of the squared
+errors. The oracle is nonlinear predictive control that knows the model and reads the whole state with no noise. qpilot
+has one log of {LOG_ROWS:,} rows, and reads only the outputs that are held or bounded, with {NOISE:.1%} of noise. Its
+weights are 1 for each held output and {EFFORT:g} for each input, in spreads. Both hear of a setpoint when it comes. A
+refusal counts as an infinite cost.
+
+{table([*header, "Bound passed by (oracle)"], rows)}
+
+The reactor's temperature is read with a noise of 0.33 K. The extraction column settles within a sample, so the
+oracle's cost is nearly zero, and its output follows the ratio of two flows that each range over a factor of 100. No
+linear model comes near that.
+"""

@@ -7,6 +7,7 @@ from ._api.navigate import navigate as navigate
 from ._api.navigate import navigate_scenario as navigate_scenario
 from ._api.online import run_online as run_online
 from ._api.play import play as play
+from ._api.tune import tune as tune
 from ._errors import InputError as InputError
 from ._errors import NotLearned as NotLearned
 from ._findings import Finding as Finding
@@ -21,6 +22,8 @@ from ._online.result import OnlineResult as OnlineResult
 from ._result import Result as Result
 from ._results.outputs import OutputResult as OutputResult
 from ._results.states import LQRResult as LQRResult
+from ._results.tuned import PID as PID
+from ._results.tuned import TuneResult as TuneResult
 from ._runtime.controller import Controller as Controller
 from ._tabular.agent import QAgent as QAgent
 from ._tabular.mdp import MDP as MDP

@@ -24,6 +24,7 @@ from qpilot._result import Result
 
 COMMANDS = {
     "demo": ("_jobs.demo", "run both papers and write one page that shows them"),
+    "tune": ("_jobs.tune", "find the best PID and the best controller from a bump test"),
     "lqr": ("_jobs.lqr", "learn an optimal controller from logs"),
     "probe": ("_jobs.probe", "write an input signal for the next experiment"),
     "online": ("_jobs.online", "learn an optimal gain while a simulated plant runs"),

@@ -78,7 +78,9 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
         "The dead time of {input} lies between {low:.3g} and {high:.3g} s: the log cannot tell it from small lags."
     ),
     "uneven-gain": "The gain to {output} differs by about {share:.0%} from step to step, and the bound allows for it.",
-    "innovations": lambda shares: f"What they cannot foretell, over each output's spread: {_shares(shares)}.",
+    "innovations": lambda shares: (
+        f"What the model cannot foretell, over each output's spread: {_shares(shares)}."
+    ),
     "nonlinear-outputs": "Nonlinearity foretells {share:.1%} as much as the inputs do.",
     "event": lambda kind, time, count: (
         f"{f'{count:,} times, last at' if count > 1 else 'At'} {time:.6g} s: {EVENTS[kind]}"
@@ -167,6 +169,10 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
     ),
     "stability-in-doubt": "The gain's stability is in doubt: it fails on {share:.0%} of the plants that fit the data.",
     "bound-above-limit": "The gain's excess cost may be {bound:.3g}, above the limit of {limit:g}.",
+    "no-safe-tuning": lambda peak: (
+        "No controller is sure to hold this plant: the best one "
+        + (f"may have a sensitivity of {peak:.3g}." if peak < _NO_BOUND else "may be unstable.")
+    ),
     "actor-unproven": "The {method} laws cannot be shown to have converged.",
     "actor-not-converged": lambda method, bound: (
         f"The {method} laws have not converged: on the plant that the data imply, their gain "

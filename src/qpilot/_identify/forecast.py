@@ -10,7 +10,7 @@ from qpilot._data.dataset import Dataset
 from qpilot._data.effective_input import effective
 from qpilot._identify.identified import Excerpt
 from qpilot._linear.state_space import StateSpace
-from qpilot._types import Floats, Ints
+from qpilot._types import Bools, Floats, Ints
 
 # What gives the state at each row from the rows before it; None where the state is measured.
 Observer = Callable[[StateSpace, Dataset], Floats] | None
@@ -19,23 +19,35 @@ _LONGEST_HORIZON = 100  # rows
 _TAIL_PARTS, _LONGEST_TAIL = 5, 600  # the last fifth is held out, or as many rows as a plot can show
 _RUN_IN = 2000  # rows before the tail, in which delays, lags and the predictor find their state
 _PLOTTED_ROWS = 2000
+_STEP, _LEAD_IN = 0.3, 10  # a step, in spreads; the rows after it, over those before it that are held out too
+_LEAST_HEAD = 0.3  # the share of the rows that is always fitted
 
 
 def tail_start(data: Dataset) -> int:
-    """The first of the rows that are held out."""
-    return len(data) - min(len(data) // _TAIL_PARTS, _LONGEST_TAIL)
+    """The first of the rows that are held out. They take in a bump test's last step, unless that is its first."""
+    usual = len(data) - min(len(data) // _TAIL_PARTS, _LONGEST_TAIL)
+    if _steps(data.u[usual:], data).any():
+        return usual
+    steps = np.flatnonzero(_steps(data.u, data) & ~data.first[1:])
+    start = steps[-1] - (len(data) - steps[-1]) // _LEAD_IN if len(steps) else 0
+    return int(start) if _LEAST_HEAD * len(data) <= start < usual and steps[0] < start else usual
 
 
-def horizon(model: StateSpace) -> int:
+def _steps(u: Floats, data: Dataset) -> Bools:
+    """After which rows some input moves far."""
+    return np.asarray((np.abs(np.diff(u, axis=0)) > _STEP * data.spread[data.p :]).any(axis=1))
+
+
+def horizon(model: StateSpace, longest: int = _LONGEST_HORIZON) -> int:
     """How many steps to predict at a time: for an unstable plant, until its errors have doubled."""
     radius = np.abs(np.linalg.eigvals(model.F)).max()
-    return int(np.clip(np.log(2) / np.log(radius), 1, _LONGEST_HORIZON)) if radius > 1 else _LONGEST_HORIZON
+    return int(np.clip(np.log(2) / np.log(radius), 1, longest)) if radius > 1 else longest
 
 
-def predict(model: StateSpace, data: Dataset, observer: Observer) -> Floats:
-    """Each row, simulated from the last restart. A restart takes in the measurements, once every horizon."""
+def predict(model: StateSpace, data: Dataset, observer: Observer, rows_ahead: int, first: int = 0) -> Floats:
+    """Each row, simulated from the last restart. One looks at the measurements at row `first`, and every so often."""
     data = effective(replace(data, y=data.y - model.y_op, u=data.u - model.u_op), model.timing)
-    steps, since = model.steps.T, data.age() % horizon(model)
+    steps, since = model.steps.T, np.minimum(data.age(), np.arange(-first, len(data) - first) % rows_ahead)
 
     def advanced(x: Floats, rows: Ints) -> Floats:
         move: Floats = np.hstack([x, data.u[rows]]) @ steps + model.drift
@@ -65,16 +77,25 @@ def validate(model: StateSpace, data: Dataset, observer: Observer) -> dict[str, 
     """The share of each measurement's variation in another run that the model predicts."""
     if abs(data.dt / model.dt - 1) > SAME_PERIOD:
         model = model.resampled(data.dt)
-    return data.by_name(share_predicted(data.y, predict(model, data, observer)))
+    return data.by_name(share_predicted(data.y, predict(model, data, observer, horizon(model))))
 
 
 def excerpt(data: Dataset, without_tail: StateSpace | None, observer: Observer) -> Excerpt:
     """The log, thinned but for its tail, and the tail's forecast."""
     start = tail_start(data)
-    rows = np.append(np.arange(0, start, start // _PLOTTED_ROWS + 1), np.arange(start, len(data)))
+    tail = np.arange(start, len(data), (len(data) - start - 1) // _LONGEST_TAIL + 1 or 1)
+    rows = np.append(np.arange(0, start, start // _PLOTTED_ROWS + 1), tail)
     shown = Excerpt(np.append(0, np.cumsum(data.stretch))[rows] * data.dt, data.y[rows], data.u[rows])
     if without_tail is None or start == len(data):
         return shown
-    forecast, tail = np.full(shown.y.shape, np.nan), slice(start - len(data), None)
-    forecast[tail] = predict(without_tail, data.take(slice(max(start - _RUN_IN, 0), None)), observer)[tail]
-    return replace(shown, forecast=forecast)
+
+    # After a single step or a few, the response is slow beside the rows, and is predicted in one go.
+    is_stepped = _steps(data.u[start:], data).sum() <= 1
+    rows_ahead = horizon(without_tail, min(len(data) - start, _RUN_IN) if is_stepped else _LONGEST_HORIZON)
+    first = max(start - _RUN_IN - max(without_tail.delay), 0)
+    late, forecast = data.take(slice(first, None)), np.full(shown.y.shape, np.nan)
+    forecast[-len(tail) :] = predict(without_tail, late, observer, rows_ahead, start - 1 - first)[
+        tail - first
+    ]
+    residuals = (late.y - predict(without_tail, late, observer, 1))[max(without_tail.delay) + 1 :][-_RUN_IN:]
+    return replace(shown, forecast=forecast, horizon=rows_ahead, residuals=residuals)

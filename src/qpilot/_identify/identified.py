@@ -42,6 +42,8 @@ class Excerpt:
     y: Floats
     u: Floats
     forecast: Floats | None = None  # NaN in the rows that were fitted
+    horizon: int = 0  # the rows between the forecast's looks at the measurements; 0 if that is not known
+    residuals: Floats | None = None  # the same fit's errors one row ahead, over the last rows of the data
 
 
 @dataclass(frozen=True, eq=False)

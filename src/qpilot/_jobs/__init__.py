@@ -6,7 +6,7 @@ Each has an `Options` dataclass and `run(options)`, and imports nothing heavy un
 from importlib import import_module
 from types import ModuleType
 
-LEARNING_COMMANDS = ("lqr", "online", "navigate", "train")
+LEARNING_COMMANDS = ("tune", "lqr", "online", "navigate", "train")
 
 
 def job(command: str) -> ModuleType:

@@ -1,96 +1,121 @@
-"""The margins and the step response of a result's controller."""
+"""A result's controllers at work: their margins, and their responses in the log's own units, within its limits."""
 
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from qpilot._control_law.description import ControlLaw
-from qpilot._control_law.law import ObserverFeedback
 from qpilot._control_law.loop import Loop
-from qpilot._linear.margins import Margins
-from qpilot._report.page import Page, label
+from qpilot._linear.timing import Timing
+from qpilot._report.frequency import fill_frequencies
+from qpilot._report.page import GREY, Page, label
+from qpilot._runtime.controller import Controller
 from qpilot._types import Floats
 
-_SHOWN = 6  # signals in a panel
-_POINTS = 600
+_SHOWN = 3  # outputs, and inputs
+_POINTS, _MOST_STEPS = 800, 100_000
+_RESPONSE_TIMES, _SETTLED = (
+    12,
+    0.02,
+)  # how long a response is run; it is drawn until it stays within this share
+_LEAST_ROOM = 0.25  # of an input's range, on either side of the operating point
+_SETPOINT_SHARE, _LOAD_SHARE = 0.4, 0.3  # of that room: what holds the new setpoint, and what the load takes
+_FALLEN = 1e3  # spreads
 
 
 def fill_controller(law: ControlLaw, page: Page) -> None:
-    plant = law.plant
-    rows = [
-        [name, title, *_in_words(margins)]
-        for title, mode in (("regulating", law.regulating), ("tracking", law.tracking))
-        for name, margins in zip(plant.input_names, Loop.of(law, mode).margins(), strict=True)
-    ]
-    page.heading("Margins")
-    page.paragraph(
-        "How much one input's path may change before the loop turns unstable, on the plant that the data imply. "
-        "The controller regulates about the operating point until it is given a setpoint, and then tracks."
-    )
-    page.table(["Input", "Mode", "Gain", "Phase", "Delay"], rows)
+    """For a law that has two modes."""
+    tracking = Loop.of(law, law.tracking)
+    regulating = replace(Loop.of(law, law.regulating), responses=tracking.responses)
+    fill_frequencies({"With a setpoint": tracking, "With none": regulating}, page)
+    fill_steps({"Controller": law}, page)
 
+
+def fill_steps(laws: Mapping[str, ControlLaw], page: Page) -> None:
     page.heading("Step response")
+    law = next(iter(laws.values()))
     if not law.N.any():
         page.paragraph("The log shows no lasting effect of the inputs, so no other setpoint can be held.")
         return
     caption = (
-        "Left: a step in the setpoint. Right: a constant load on every input, which the integral action notices "
-        f"in about {law.tracking.integral_time * plant.nominal.dt:.3g} s. Each signal is a deviation from the "
-        "operating point, over its spread in the log. Limits are left out."
+        "On the plant that the data imply, without noise. Left: a step in the setpoint. Right: a load that adds to "
+        "every input. The inputs are limited to their range in the log, widened if the operating point is at its end."
     )
-    with page.figure(caption, 5) as figure:
-        draw_steps(law, figure)
+    signals = min(law.plant.nominal.p, _SHOWN) + min(law.plant.nominal.m, _SHOWN)
+    with page.figure(caption, 1.4 + 1.5 * signals) as figure:
+        draw_steps(laws, figure)
 
 
-def draw_steps(law: ControlLaw, figure: Figure) -> None:
-    plant, target = law.plant, law.reach
-    reach = np.eye(len(target.miss)) - target.miss  # from a setpoint to the outputs that are held
-    movable = np.diag(reach) >= np.diag(reach).max() / 2
-    change = (reach * plant.y_spread)[
-        :, movable.argmax()
-    ]  # of the first output that the inputs can move well
-    notice = law.tracking.integral_time if law.N.any() else 0
-    cases = {
-        "New setpoint": (change, 0 * plant.u_spread, 6 * law.response_time),
-        "Constant load": (0 * change, plant.u_spread / 4, 5 * (law.response_time + notice)),
-    }
-    panels = figure.subplots(2, 2, sharex="col")
-    for (top, bottom), (title, (setpoint, load, steps)) in zip(panels.T, cases.items(), strict=True):
-        t, y, u = _response(law, setpoint, load, steps)
-        for name, signal, goal in zip(
-            plant.output_names[:_SHOWN], (y / plant.y_spread).T, setpoint / plant.y_spread, strict=False
-        ):
-            (line,) = top.plot(t, signal, label=label(name))
-            top.axhline(goal, color=line.get_color(), linestyle=":", linewidth=0.8)
-        for name, signal in zip(plant.input_names[:_SHOWN], (u / plant.u_spread).T, strict=False):
-            bottom.plot(t, signal, label=label(name), drawstyle="steps-post")
-        top.set_title(title, loc="left")
-        bottom.set_xlabel("time (s)")
-    for axes, signals in zip(panels[:, 0], ("outputs", "inputs"), strict=True):
-        axes.set_ylabel(f"{signals}, in spreads")
-        axes.legend()
+def draw_steps(laws: Mapping[str, ControlLaw], figure: Figure) -> None:
+    """The trials are sized for the first law."""
+    first = next(iter(laws.values()))
+    plant, (p, m) = first.plant, (first.plant.nominal.p, first.plant.nominal.m)
+    rows = [*range(min(p, _SHOWN)), *range(p, p + min(m, _SHOWN))]
+    panels = figure.subplots(len(rows), 2, sharex="col")
+    for column, (title, trial) in zip(panels.T, _Trial.both(first).items(), strict=True):
+        runs = {name: trial.run(law) for name, law in laws.items()}
+        end = max(_settled(run[:, :p] / plant.y_spread) for run in runs.values())
+        for name, run in runs.items():
+            kept = np.arange(0, min(end, len(run)), end // _POINTS + 1)
+            for axes, row in zip(column, rows, strict=True):
+                style = "default" if row < p else "steps-post"
+                axes.plot(kept * plant.nominal.dt, run[kept, row], label=name, drawstyle=style)
+        for axes, goal in zip(column, trial.setpoint[:_SHOWN], strict=False):
+            axes.axhline(goal, color=GREY, linestyle=":", linewidth=0.8)
+        column[0].set_title(title, loc="left")
+        column[-1].set_xlabel("time (s)")
+    for axes, row in zip(panels[:, 0], rows, strict=True):
+        axes.set_ylabel(label((plant.output_names + plant.input_names)[row]))
+    if len(laws) > 1:
+        panels[0, 1].legend()
 
 
-def _response(law: ControlLaw, setpoint: Floats, load: Floats, steps: float) -> tuple[Any, ...]:
-    """t, y − y_op and u − u_op on the implied plant, from rest."""
-    plant, stride = law.plant.nominal.augmented(), int(steps // _POINTS) + 1
-    joint, K = ObserverFeedback(
-        plant.with_matrices(law.F, law.G, law.C), law.tracking.M, law.tracking.K
-    ).around(plant)
-    feedforward = law.N @ setpoint
-    final = joint.steady_states(K, joint.G @ feedforward + np.pad(plant.G @ load, (0, joint.n - plant.n)))
-    jump, states = np.linalg.matrix_power(joint.F - joint.G @ K, stride), [0 * final]
-    for _ in range(max(int(steps / stride), 10)):
-        states.append(final + jump @ (states[-1] - final))
-    t = np.arange(len(states), dtype=np.float64) * stride * plant.dt
-    return t, states @ joint.C.T, feedforward - states @ K.T
+@dataclass(frozen=True, eq=False)
+class _Trial:
+    setpoint: Floats
+    load: Floats
+    limits: tuple[Floats, Floats]
+
+    @classmethod
+    def both(cls, law: ControlLaw) -> dict[str, "_Trial"]:
+        """A new setpoint for the first output that the inputs can move well, and a load."""
+        plant, model = law.plant, law.plant.nominal
+        rest, least = law.command(model.u_op), _LEAST_ROOM * (plant.u_range[1] - plant.u_range[0])
+        limits = np.minimum(plant.u_range[0], rest - least), np.maximum(plant.u_range[1], rest + least)
+        room = np.minimum(model.u_op - law.effect(limits[0]), law.effect(limits[1]) - model.u_op)
+        reach = np.diag(1.0 * ~law.free) - law.reach.miss  # from a setpoint to the outputs that are held
+        change = (reach * plant.y_spread)[:, np.argmax(np.diag(reach) >= np.diag(reach).max() / 2)]
+        change /= max(np.abs(law.reach.effort @ change / room).max() / _SETPOINT_SHARE, 1)
+        return {
+            "New setpoint": cls(model.y_op + change, 0 * room, limits),
+            "Constant load": cls(model.y_op, _LOAD_SHARE * room, limits),
+        }
+
+    def run(self, law: ControlLaw) -> Floats:
+        """[y u] from rest. Friction and gravity are taken to be cancelled, and the dead time is exact."""
+        model, delay = law.plant.nominal, np.array(law.plant.nominal.delay)
+        plant = replace(model, L=None, timing=Timing((0,) * model.m, model.timing.lag)).augmented()
+        controller, x = Controller(replace(law, motor=None), None, self.limits), np.zeros(plant.n)
+        controller.reset(law.command(model.u_op))
+        for _ in range(2):  # at rest, so that what follows is a step
+            controller.step(model.y_op, reference=model.y_op)
+        notice = np.nan_to_num(law.tracking.integral_time, posinf=0)
+        steps = int(min(_RESPONSE_TIMES * (law.response_time + delay.max()) + 5 * notice, _MOST_STEPS))
+        signals, sent = np.zeros((steps, model.p + model.m)), np.zeros((steps + delay.max(), model.m))
+        inputs, fallen = np.arange(model.m), _FALLEN * law.plant.y_spread
+        for k in range(steps):
+            if (np.abs(y := plant.C @ x) > fallen).any():
+                return signals[:k]
+            u = controller.step(model.y_op + y, reference=None if k else self.setpoint)
+            signals[k, : model.p], signals[k, model.p :] = model.y_op + y, u
+            sent[k + delay, inputs] = law.effect(u) - model.u_op
+            x = plant.F @ x + plant.G @ (sent[k] + self.load)
+        return signals
 
 
-def _in_words(margins: Margins) -> list[str]:
-    texts = [
-        f"×{margins.gain_down:.2g} to ×{margins.gain_up:.3g}",
-        f"{margins.phase:.0f}°",
-        f"{margins.delay:.3g} s",
-    ]
-    return [text.replace("inf", "∞") for text in texts]
+def _settled(y: Floats) -> int:
+    """A number of steps that shows the whole response."""
+    away = np.abs(y - y[-1]).max(axis=1)
+    return int(1.4 * np.flatnonzero(away >= _SETTLED * away.max()).max()) + 10

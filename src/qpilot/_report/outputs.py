@@ -12,7 +12,7 @@ TITLE = "A controller learned from measured outputs"
 
 
 def draw(result: OutputResult, figure: Figure) -> None:
-    draw_steps(result.law(), figure)
+    draw_steps({"Controller": result.law()}, figure)
 
 
 def fill(result: OutputResult, page: Page) -> None:

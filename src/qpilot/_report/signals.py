@@ -7,14 +7,16 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from qpilot._identify.forecast import horizon, share_predicted
+from qpilot._identify.identified import Excerpt
 from qpilot._report.page import BLUE, GREY, RED, Page, label
-from qpilot._results.control_result import ControlResult
-from qpilot._types import Floats
+from qpilot._results.plant_result import PlantResult
+from qpilot._types import TINY, Floats
 
 _MAX_PANELS = 12
+_LAGS = 30
 
 
-def fill_data(result: ControlResult, page: Page) -> None:
+def fill_data(result: PlantResult, page: Page) -> None:
     plant, measured, validation = result.identified, result.identified.output_names, result.validation
     page.heading("The data")
     page.bullets(result.notes)
@@ -26,10 +28,20 @@ def fill_data(result: ControlResult, page: Page) -> None:
             page.heading("Prediction on held-out rows")
             caption = (
                 "The last rows, predicted by a fit that leaves them out. The prediction runs on the inputs "
-                f"alone, and restarts from the measurements every {horizon(result.model)} rows."
+                f"alone, and restarts from the measurements every {excerpt.horizon or horizon(result.model):,} rows."
+                + " The inputs do not move in them: that takes a log with a second step."
+                * _is_still(excerpt)
             )
             with page.figure(caption, _panel_height(len(measured))) as figure:
                 _draw_forecast(figure, excerpt.t, excerpt.y, excerpt.forecast, measured)
+        if excerpt.residuals is not None and len(excerpt.residuals) > 2 * _LAGS:
+            page.heading("Residuals")
+            caption = (
+                "Left: the errors of that fit's predictions one row ahead, over the end of the log. Right: their "
+                "autocorrelation. A model that leaves nothing out has errors like noise, and stays within the band."
+            )
+            with page.figure(caption, 0.6 + 1.6 * min(len(measured), _MAX_PANELS // 2)) as figure:
+                _draw_residuals(figure, excerpt.t[-1], result.dt, excerpt.residuals, measured)
     if validation:
         page.heading("Prediction on another run")
         page.table(
@@ -60,6 +72,28 @@ def _draw_forecast(
         axes.plot(t[rows], predicted[rows, i], color=RED, linewidth=1, label="predicted")
         axes.set_title(f"{label(names[i])}: {shares[i]:.1%} of its variation", loc="left")
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper right", ncols=2)
+
+
+def _is_still(excerpt: Excerpt) -> bool:
+    assert excerpt.forecast is not None
+    return not np.diff(excerpt.u[~np.isnan(excerpt.forecast).all(axis=1)], axis=0).any()
+
+
+def _draw_residuals(figure: Figure, end: float, dt: float, residuals: Floats, names: Sequence[str]) -> None:
+    t, lags = end - dt * np.arange(len(residuals))[::-1], np.arange(1, _LAGS + 1)
+    panels = figure.subplots(
+        min(len(names), _MAX_PANELS // 2), 2, sharex="col", squeeze=False, width_ratios=(2, 1)
+    )
+    for (course, memory), errors, name in zip(panels, residuals.T, names, strict=False):
+        course.plot(t, errors, ".", color=BLUE, markersize=2, rasterized=True)
+        course.set_title(label(name), loc="left")
+        band, errors = 2 / np.sqrt(max(np.isfinite(errors).sum(), 1)), np.nan_to_num(errors)
+        memory.axhspan(-band, band, color=GREY, alpha=0.2, linewidth=0)
+        memory.vlines(
+            lags, 0, [errors[lag:] @ errors[:-lag] / (errors @ errors + TINY) for lag in lags], color=BLUE
+        )
+    panels[-1, 0].set_xlabel("time (s)")
+    panels[-1, 1].set_xlabel("lag (rows)")
 
 
 def _panels(figure: Figure, signals: int) -> list[Axes]:

@@ -28,6 +28,7 @@ _FAMILIES = {
     "qpilot._tabular.navigation": "navigation",
     "qpilot._tabular": "tables",
     "qpilot._online": "online",
+    "qpilot._results.tuned": "tuning",
     "qpilot": "control",
 }
 

@@ -28,7 +28,7 @@ RECORDS = (
     Record("weights", Cost, "Q R N discrete"),
     Record("timing", Timing, "delay lag smooth slots"),
     Record("model", StateSpace, "F G C L dt timing y_op u_op drift noise sensor_noise"),
-    Record("excerpt", Excerpt, "t y u forecast"),
+    Record("excerpt", Excerpt, "t y u forecast horizon residuals"),
     Record(
         "identified-plant",
         Identified,

@@ -1,0 +1,1 @@
+"""Tuning with no weights: the controller that rejects a load soonest, within limits on sensitivity and noise."""

@@ -1,0 +1,144 @@
+"""What tuning asks of a law X v = −Y y, and how well one does. With D = X + Y P, and signals in their spreads:
+
+minimise  Σ |y| after a step in the load at each input,  y = P S load,  S = D⁻¹ X
+so that   σ̄(S) ≤ ms  and  the RMS of D⁻¹ Y · noise ≤ its limit,  on the model and on 95% of its samples
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+from scipy.special import sici
+
+from qpilot._control_law.loop import Loop, Responses, solved
+from qpilot._identify.identified import Identified
+from qpilot._linear.frequency import Complexes, Frequencies
+from qpilot._types import Bools, Floats, Ints
+
+_RIPPLE, _RIPPLE_STEP = (
+    50,
+    0.25,
+)  # radians of a dead time's phase: how far its ripple is followed, and how closely
+_SENSOR_BAND = 0.4  # radians a sample; slower noise counts as the sensor's only up to its level here
+_LEAST_NOISE = 1e-3  # of an output's spread, so that an exact log has a limit too
+_TIME_RATIO, _LONGEST = 1.04, 300  # between the times of a response; and the last, over the log's length
+_FEEBLE = 0.01  # a lasting effect of less than this, in spreads for a spread, holds no output
+_SLOWEST = 0.3  # radians over the log's length; no loop is slower
+KEPT = 1.02  # a figure within this factor of its limit keeps it
+
+
+@dataclass(frozen=True)
+class Score:
+    """How a law does on the plant that the data imply."""
+
+    load_error: (
+        float  # seconds: ∫ |y| dt after a unit step in the load; with several signals, each in its spreads
+    )
+    ms: float
+    ms_bound: float  # with 95% confidence; infinite if the loop may be unstable
+    command_noise: float  # the RMS on the noisiest input, as a share of its range in the log
+
+
+class Goal:
+    """The limits, and what is needed to judge a law quickly."""
+
+    def __init__(self, plant: Identified, ms: float, command_noise: float, free: Bools | None = None) -> None:
+        self.plant, self.ms, self.command_noise, model = plant, ms, command_noise, plant.nominal
+        self.free = np.zeros(model.p, bool) if free is None else free  # the outputs that need not be held
+        self.rows = max(plant.excerpt.t[-1] / model.dt, 1.0) if plant.excerpt else 1e4
+        self.slowest = _SLOWEST / self.rows
+        omega = Frequencies.resolving(np.linalg.eigvals(model.F).astype(complex), 0).omega
+        ripple = np.arange(1, _RIPPLE, _RIPPLE_STEP) / max(*model.delay, 1)
+        is_thinned = (omega < 1 / self.rows) & (
+            np.arange(len(omega)) % 3 > 0
+        )  # only integral action is left there
+        self.responses = Responses(plant, omega=np.union1d(omega[~is_thinned], ripple[ripple < np.pi]))
+        self.omega = self.responses.grid.omega
+        self.units = plant.u_spread / plant.y_spread[:, None]  # the factors that put P in spreads
+        self.ranges = plant.u_range[1] - plant.u_range[0]
+
+    @cached_property
+    def lasting(self) -> Floats:
+        """From u to y in spreads, over the longest times that matter: the gain at a small real s."""
+        model = self.plant.nominal
+        shifted = (1 + self.slowest) * np.eye(model.n) - model.F
+        return np.asarray(model.C @ np.linalg.solve(shifted, model.G) * self.units)
+
+    @cached_property
+    def held(self) -> Ints:
+        """The outputs that the inputs can hold, the easiest first."""
+        _, triangle, order = scipy.linalg.qr(self.lasting.T * ~self.free, pivoting=True)
+        return np.asarray(order[: max(np.count_nonzero(np.abs(triangle.diagonal()) > _FEEBLE), 1)])
+
+    @cached_property
+    def noise(self) -> Complexes:
+        """From white noise to the readings, with each frequency weighted so that summed squares are a variance."""
+        model, shaping = self.plant.nominal, self.responses.noise
+        spectrum = (shaping @ model.noise @ shaping.conj().mT).real + model.sensor_noise
+        spectrum = spectrum[np.maximum(np.arange(len(self.omega)), np.searchsorted(self.omega, _SENSOR_BAND))]
+        levels = np.maximum(spectrum.diagonal(0, 1, 2), (_LEAST_NOISE * self.plant.y_spread) ** 2)
+        return np.sqrt(levels * self.responses.grid.weights[:, None])[:, None] + 0j
+
+    @cached_property
+    def times(self) -> Floats:
+        """Samples after the shortest dead time, ever further apart."""
+        count = np.log(_LONGEST * self.rows) / np.log(_TIME_RATIO)
+        return np.unique(np.append(0, np.rint(_TIME_RATIO ** np.arange(count))))
+
+    def steps(self, H: Complexes) -> Floats:
+        """The step responses at `times`, of transfer functions that hold the dead time. Frequency is the first axis."""
+        early = np.exp(1j * self.omega * min(self.plant.nominal.delay))
+        return np.asarray(self._transform @ (early * H.reshape(len(H), -1).T).real.T).reshape(
+            -1, *H.shape[1:]
+        )
+
+    def load_errors(self, S: Complexes) -> Floats:
+        """The held outputs after a step in each load, in spreads, times the samples that each time stands for."""
+        P = self.responses.nominal[:, self.held].reshape(len(S), *[1] * (S.ndim - 3), len(self.held), -1)
+        errors = self.steps(product(P, S)) * self.units[self.held]
+        return np.asarray((np.gradient(self.times) * errors.T).T)
+
+    def noises(self, R: Complexes) -> Floats:
+        """The RMS on each input over its range, from R = D⁻¹ Y or a stack of them."""
+        return np.asarray(np.linalg.norm(R * self.noise, axis=(-3, -1)) / self.ranges)
+
+    def is_stable(self, loop: Loop) -> bool:
+        """On the model, by Nyquist's criterion."""
+        phase = np.unwrap(
+            np.angle(np.linalg.det(loop.X + product(loop.Y, self.responses.nominal))) + self._phase
+        )
+        return bool(abs(phase[-1] - phase[0]) < np.pi / 2)
+
+    def score(self, loop: Loop) -> Score:
+        if not self.is_stable(loop):
+            return Score(np.inf, np.inf, np.inf, np.inf)
+        error = np.abs(self.load_errors(loop.sensitivity)).sum() * self.plant.nominal.dt
+        noise = self.noises(solved(loop.X + loop.Y @ self.responses.nominal, loop.Y)).max()
+        own_units = self.units[self.held].item() if self.plant.nominal.m == 1 else 1.0
+        return Score(float(error / own_units), loop.peak(), loop.likely_peak(), float(noise))
+
+    @cached_property
+    def _phase(self) -> Floats:
+        """Of det(I − F/z)."""
+        poles = np.linalg.eigvals(self.plant.nominal.F)
+        return np.asarray(
+            np.angle(self.responses.grid.change[:, None] + 1 - poles).sum(axis=1) - len(poles) * self.omega
+        )
+
+    @cached_property
+    def _transform(self) -> Floats:
+        """y[k] = ∫ Re H(ω) sin((k + ½) ω) / sin(ω / 2) dω / π, by Filon's rule: exact where the rest is linear."""
+        omega, rate = np.append(0, self.omega), self.times[:, None] + 0.5
+        means = np.diff(omega * sici(rate * omega)[0] + np.cos(rate * omega) / rate) / np.diff(omega)  # of Si
+        weights = np.diff(np.hstack([means, sici(rate * np.pi)[0]]))
+        weights[:, 0] += means[:, 0]  # below the first frequency, H is as it is there
+        return np.asarray(weights * self.omega / np.sin(self.omega / 2) / np.pi)
+
+
+def product(A: Complexes, B: Complexes) -> Complexes:
+    """A B for stacks of tiny matrices, on which `matmul` is slow."""
+    total = A[..., :, :1] * B[..., :1, :]
+    for j in range(1, A.shape[-1]):
+        total = total + A[..., :, j : j + 1] * B[..., j : j + 1, :]
+    return total

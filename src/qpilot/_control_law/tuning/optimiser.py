@@ -1,0 +1,223 @@
+"""The parameters with which a family of laws best meets a `Goal`, by sequential quadratic programming.
+
+The limits are elastic. Where no law of the family keeps them, the answer is about the one that breaks them least.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+
+import numpy as np
+from scipy.optimize import minimize
+
+from qpilot._control_law.loop import CONFIDENCE, Loop, sizes, solved
+from qpilot._control_law.tuning.goal import Goal, product
+from qpilot._control_law.youla import LATE_PEAK
+from qpilot._linear.frequency import Complexes
+from qpilot._types import TINY, Floats, Ints
+
+Factors = tuple[Complexes, Complexes]
+
+PRICES = np.array([20.0, 4.0])  # in log error, of passing the limits on log Ms and on log noise
+_AIM = 0.997  # of a limit, since a peak may lie between two frequencies
+_UNSTABLE = 1e3  # the cost of an unstable law, from which the line search backs off
+_ROUNDED = 1e-3  # of the largest error: below this, |y| is rounded off
+_ROUNDS, _TOLERANCE = (
+    (20, 50, 25, 25, 25),
+    2e-4,
+)  # of each pass; the samples that must keep the limits are chosen before each
+_CRITICAL = 8  # samples that join before each pass
+_RIDGE = 1e-5  # beside the strongest direction of the parameters
+_DEAD_TIME_CHANGE, _CHANGED_PEAK = (
+    0.2,
+    2.0,
+)  # a dead time varies with the flow; the peak may then grow this much
+_SLACK = 0.5  # a peak below this share of its limit need not be exact
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """X and Y for any parameters, and their derivatives, which have the parameter as their second axis."""
+
+    factors: Callable[[Floats], Factors]
+    slopes: Callable[[Floats], Factors]
+    rebound: float = 0.0  # by how much more an error counts that has swung past zero
+
+
+def merit(
+    goal: Goal, loop: Loop, on_samples: bool = True, rebound: float = 0.0, prices: Floats = PRICES
+) -> float:
+    """What `optimised` lowers: the logarithm of the load error, and the prices of any limit that is passed."""
+    if not goal.is_stable(loop):
+        return np.inf
+    noise = goal.noises(solved(loop.X + product(loop.Y, goal.responses.nominal), loop.Y)).max()
+    peak = loop.likely_peak() if on_samples else loop.peak()
+    passed = np.log(np.maximum([peak / goal.ms, noise / goal.command_noise], 1))
+    errors = goal.load_errors(loop.sensitivity)
+    return float(np.log(np.sum(_weights(errors, rebound) * np.abs(errors))) + prices @ passed)
+
+
+def optimised(goal: Goal, family: Family, start: Floats) -> Floats:
+    """From parameters that are stable on the model."""
+    tried, members = [start], np.zeros(0, int)
+    loops = [Loop(goal.responses, *family.factors(start))]
+    for done, rounds in enumerate(_ROUNDS):
+        if done > 1 and loops[-1].likely_peak() <= goal.ms:
+            break
+        members = _critical(goal, loops[-1], members)
+        tried.append(_Pass(goal, family, tried[-1], members).best(rounds))
+        loops.append(Loop(goal.responses, *family.factors(tried[-1])))
+    return tried[int(np.argmin([merit(goal, loop, True, family.rebound) for loop in loops]))]
+
+
+def _critical(goal: Goal, loop: Loop, before: Ints) -> Ints:
+    """Of the 95% of the samples that do best, those that are nearest to a limit or were so before."""
+    peaks = loop.sampled_peaks
+    kept = np.argsort(peaks)[: min(math.ceil(CONFIDENCE * len(peaks)), np.isfinite(peaks).sum())]
+    noises = goal.noises(solved(loop.sampled_differences[kept], loop.Y))
+    noisiest = kept[noises.argmax(axis=0)] if len(kept) else kept
+    return np.unique(np.concatenate([kept[-_CRITICAL:], noisiest, np.intersect1d(before, kept)]))
+
+
+class _Pass:
+    """The limits are held on the model and on these samples, and looser ones with other dead times."""
+
+    def __init__(self, goal: Goal, family: Family, start: Floats, kept: Ints) -> None:
+        self.goal, self.family, responses = goal, family, goal.responses
+        shift = _DEAD_TIME_CHANGE * np.array(goal.plant.nominal.delay)
+        others = [
+            responses.nominal * np.exp(-1j * goal.omega[:, None, None] * late) for late in (1, shift, -shift)
+        ]
+        self.plants = np.concatenate([[responses.nominal, *others], responses.samples[0][kept]])
+        changed = [max(goal.ms, LATE_PEAK), *[_CHANGED_PEAK * goal.ms] * 2]
+        self.limits = _AIM * np.array([goal.ms, *changed, *[goal.ms] * len(kept)])
+        self.watched = np.flatnonzero(goal.omega > goal.slowest)
+        self._at = lru_cache(2)(lambda key: _Trial(self, start + self._basis @ np.frombuffer(key)[:-2]))
+        self._basis = _Trial(self, start).even_directions()
+
+    def best(self, rounds: int) -> Floats:
+        """The variables are steps along even directions, and then by how much each limit is passed."""
+        m, count, seen = len(self.goal.ranges), self._basis.shape[1], []
+        elastic = np.repeat(np.eye(2), [len(self.watched), m], axis=0)
+
+        def cost(x: Floats) -> float:
+            trial = self._at(x.tobytes())
+            seen.append((trial.cost + PRICES @ trial.passed, trial.parameters))
+            return trial.cost + float(PRICES @ x[-2:])
+
+        constraints = {
+            "type": "ineq",
+            "fun": lambda x: elastic @ x[-2:] - self._at(x.tobytes()).excesses,
+            "jac": lambda x: np.hstack([-self._at(x.tobytes()).excess_slopes() @ self._basis, elastic]),
+        }
+        minimize(
+            cost,
+            np.append(np.zeros(count), self._at(np.zeros(count + 2).tobytes()).passed),
+            jac=lambda x: np.append(self._at(x.tobytes()).cost_slopes() @ self._basis, PRICES),
+            method="SLSQP",
+            bounds=[(None, None)] * count + [(0, None)] * 2,
+            constraints=constraints,
+            options={"maxiter": rounds, "ftol": _TOLERANCE},
+        )
+        return min(seen, key=lambda pair: pair[0])[1]
+
+
+class _Trial:
+    """One law. With D = X + Y P, each of S = D⁻¹ X and R = D⁻¹ Y moves by D⁻¹ (dX or dY − (dX + dY P) · itself)."""
+
+    def __init__(self, owner: _Pass, parameters: Floats) -> None:
+        self._owner, self.parameters, goal = owner, parameters, owner.goal
+        self._loop = loop = Loop(goal.responses, *owner.family.factors(parameters))
+        self._inverses = inverse(loop.X + product(loop.Y, owner.plants))
+        self._S, self._R = product(self._inverses, loop.X), product(self._inverses, loop.Y)
+        self._errors = goal.load_errors(self._S[0])
+        rounding = _ROUNDED * np.abs(self._errors).max()
+        self._sizes = np.hypot(self._errors, rounding)
+        self._weights = _weights(self._errors, owner.family.rebound)
+        self._total = np.sum(self._weights * (self._sizes - rounding)) + TINY
+
+        peaks = sizes(loop.standardised(self._S[:, owner.watched]), _SLACK * goal.ms) / owner.limits[:, None]
+        noises = goal.noises(self._R) / (_AIM * goal.command_noise)
+        noises[1:4] = 0  # with another dead time, the loop need only stay calm
+        self._peakiest: Ints = peaks.argmax(axis=0)
+        self._noisiest: Ints = noises.argmax(axis=0)
+        self.excesses = np.log(np.append(peaks.max(axis=0), noises.max(axis=0)) + TINY)
+        self.passed = np.log(np.maximum([peaks.max(), noises.max()], 1))
+        self.cost = float(np.log(self._total)) if goal.is_stable(loop) else _UNSTABLE
+
+    def cost_slopes(self) -> Floats:
+        return np.asarray(
+            np.einsum("tij,tkij->k", self._weights * self._errors / self._sizes, self._error_slopes)
+            / self._total
+        )
+
+    def excess_slopes(self) -> Floats:
+        owner, goal, (dX, dY) = self._owner, self._owner.goal, self._factor_slopes
+        plant, f, spread = self._peakiest, owner.watched, goal.plant.u_spread[:, None]
+        left, size, right = np.linalg.svd(self._loop.standardised(self._S[plant, f]))
+        before = product((left[..., :1].conj() / spread).mT, self._inverses[plant, f])
+        v = spread * right[:, :1].conj().mT
+        Sv = product(self._S[plant, f], v)
+        moved = product(dX[f], (v - Sv)[:, None]) - product(
+            dY[f], product(owner.plants[plant, f], Sv)[:, None]
+        )
+        rows = [product(before[:, None], moved)[..., 0, 0].real / size[:, :1]]
+        for i, plant in enumerate(self._noisiest):
+            R = self._R[plant][:, i] * goal.noise[:, 0]
+            pull = (R.conj() * goal.noise[:, 0])[..., None]
+            Rp = product(self._R[plant], pull)
+            moved = product(dY, (pull - product(owner.plants[plant], Rp))[:, None]) - product(dX, Rp[:, None])
+            total = product(self._inverses[plant][:, None, i : i + 1], moved).sum(axis=0)[:, 0, 0].real
+            rows.append(total[None] / np.sum(np.abs(R) ** 2))
+        return np.vstack(rows)
+
+    def even_directions(self) -> Floats:
+        """Steps of the parameters that each change the error, the sensitivity and the noise by about as much."""
+        goal, (dX, dY) = self._owner.goal, self._factor_slopes
+        dR = product(self._inverses[0][:, None], dY - product(self._difference_slopes, self._R[0][:, None]))
+        dS = (
+            self._loop.standardised(self._sensitivity_slopes)
+            * np.sqrt(np.gradient(np.log(goal.omega)))[:, None, None, None]
+        )
+        parts = (
+            dS,
+            dR * goal.noise[:, None] / (goal.command_noise * goal.ranges[:, None]),
+            self._error_slopes / np.sqrt(self._total * (self._sizes + self._sizes.mean()))[:, None],
+        )
+        rows = np.concatenate([np.moveaxis(part, 1, -1).reshape(-1, dX.shape[1]) for part in parts])
+        gram = (rows.conj().T @ rows).real
+        scale = np.sqrt(gram.diagonal()) + TINY**0.5
+        strengths, directions = np.linalg.eigh(gram / np.outer(scale, scale))
+        return np.asarray(directions / np.sqrt(strengths + _RIDGE * strengths[-1]) / scale[:, None])
+
+    @cached_property
+    def _factor_slopes(self) -> Factors:
+        return self._owner.family.slopes(self.parameters)
+
+    @cached_property
+    def _difference_slopes(self) -> Complexes:
+        dX, dY = self._factor_slopes
+        return dX + product(dY, self._owner.plants[0][:, None])
+
+    @cached_property
+    def _sensitivity_slopes(self) -> Complexes:
+        moved = self._factor_slopes[0] - product(self._difference_slopes, self._S[0][:, None])
+        return product(self._inverses[0][:, None], moved)
+
+    @cached_property
+    def _error_slopes(self) -> Floats:
+        return self._owner.goal.load_errors(self._sensitivity_slopes)
+
+
+def _weights(errors: Floats, rebound: float) -> Floats:
+    gathered = np.cumsum(errors, axis=0)
+    return np.asarray(1 + rebound * ((errors * gathered[-1] < 0) & (gathered * gathered[-1] > 0)))
+
+
+def inverse(D: Complexes) -> Complexes:
+    """Of each matrix in a stack. The usual small sizes have a quicker formula."""
+    if D.shape[-1] == 2:
+        determinants = D[..., :1, :1] * D[..., 1:, 1:] - D[..., :1, 1:] * D[..., 1:, :1]
+        return np.asarray(D[..., ::-1, ::-1].mT * [[1, -1], [-1, 1]] / determinants)
+    return 1 / D if D.shape[-1] == 1 else np.asarray(np.linalg.inv(D), complex)

@@ -77,6 +77,15 @@ def test_inputs_that_are_stepped_in_turn(rig):
     )
 
 
+def test_evenly_spaced_steps_are_not_taken_for_a_dead_time(rig):
+    own, cross = rig([0.3], [2400, 157, 1]), rig([0.1], [5000, 175, 1])
+    u = np.repeat([(0, 0), (1, 0), (1, 1), (0.3, 1), (0.3, 0.3)], [30, 500, 500, 500, 500], axis=0)
+    model = fitted(cross.respond(u[:, 0], 0.002) + own.respond(u[:, 1]), u).nominal
+    assert response(model, 0.005)[0] == pytest.approx(
+        [each.at([0.005])[0] for each in (cross, own)], rel=0.03
+    )
+
+
 def test_a_faulty_log_that_starts_in_motion(rig):
     true = rig([2], [80, 1], 10)
     y = np.round(true.respond(THREE_STEPS, 0.02) * 20) / 20

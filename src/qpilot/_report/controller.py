@@ -16,10 +16,8 @@ from qpilot._types import Floats
 
 _SHOWN = 3  # outputs, and inputs
 _POINTS, _MOST_STEPS = 800, 100_000
-_RESPONSE_TIMES, _SETTLED = (
-    12,
-    0.02,
-)  # how long a response is run; it is drawn until it stays within this share
+# How long a response is run; it is drawn until it stays within this share.
+_RESPONSE_TIMES, _SETTLED = 12, 0.02
 _LEAST_ROOM = 0.25  # of an input's range, on either side of the operating point
 _SETPOINT_SHARE, _LOAD_SHARE = 0.4, 0.3  # of that room: what holds the new setpoint, and what the load takes
 _FALLEN = 1e3  # spreads

@@ -16,10 +16,8 @@ from qpilot._identify.identified import Identified
 from qpilot._linear.frequency import Complexes, Frequencies
 from qpilot._types import Bools, Floats, Ints
 
-_RIPPLE, _RIPPLE_STEP = (
-    50,
-    0.25,
-)  # radians of a dead time's phase: how far its ripple is followed, and how closely
+# Radians of a dead time's phase: how far its ripple is followed, and how closely.
+_RIPPLE, _RIPPLE_STEP = 50, 0.25
 _SENSOR_BAND = 0.4  # radians a sample; slower noise counts as the sensor's only up to its level here
 _LEAST_NOISE = 1e-3  # of an output's spread, so that an exact log has a limit too
 _TIME_RATIO, _LONGEST = 1.04, 300  # between the times of a response; and the last, over the log's length

@@ -23,16 +23,12 @@ PRICES = np.array([20.0, 4.0])  # in log error, of passing the limits on log Ms 
 _AIM = 0.997  # of a limit, since a peak may lie between two frequencies
 _UNSTABLE = 1e3  # the cost of an unstable law, from which the line search backs off
 _ROUNDED = 1e-3  # of the largest error: below this, |y| is rounded off
-_ROUNDS, _TOLERANCE = (
-    (20, 50, 25, 25, 25),
-    2e-4,
-)  # of each pass; the samples that must keep the limits are chosen before each
+# Of each pass; the samples that must keep the limits are chosen before each.
+_ROUNDS, _TOLERANCE = (20, 50, 25, 25, 25), 2e-4
 _CRITICAL = 8  # samples that join before each pass
 _RIDGE = 1e-5  # beside the strongest direction of the parameters
-_DEAD_TIME_CHANGE, _CHANGED_PEAK = (
-    0.2,
-    2.0,
-)  # a dead time varies with the flow; the peak may then grow this much
+# A dead time varies with the flow; the peak may then grow this much.
+_DEAD_TIME_CHANGE, _CHANGED_PEAK = 0.2, 2.0
 _SLACK = 0.5  # a peak below this share of its limit need not be exact
 
 

@@ -15,19 +15,14 @@ from qpilot._types import Floats, Ints
 
 OVERSHOOT = 0.02  # what a setpoint weight may leave
 _SPEED_RATIO = 1.5  # between the crossover frequencies from which the search may start
-_SHAPES = (
-    (5.0, 0.3, 0.05),
-    (0.3, 0.2, 0.2),
-    (5.0, 1.5, 0.2),
-    (1.5, 0.1, 0.1),
-)  # Ti, Td and tf, times that frequency
+# Ti, Td and tf, times that frequency.
+_SHAPES = (5.0, 0.3, 0.05), (0.3, 0.2, 0.2), (5.0, 1.5, 0.2), (1.5, 0.1, 0.1)
 _NUDGE, _WIDEST = 1e-6, 12.0  # of a logarithm: for its derivative, and how far it may stray
 _STARTS = 2
 _WORTH_A_DERIVATIVE = 0.02  # the share of the error that it must save
 _NO_FILTER = 0.002  # samples
-_REBOUND = (
-    3.0  # with b = 0, the overshoot is the load error's swing past zero; this weight leaves about 2% of it
-)
+# With b = 0, the overshoot is the load error's swing past zero; this weight leaves about 2% of it.
+_REBOUND = 3.0
 _WEIGHTS = np.linspace(1, 0, 21)
 
 

@@ -21,22 +21,15 @@ from qpilot._linear.state_space import StateSpace
 from qpilot._types import Floats
 
 FEWEST_ROWS = 20  # for each input
-_SEARCHED_ROWS, _FITTED_ROWS = (
-    2500,
-    500_000,
-)  # a longer log is searched in means of rows, and fitted where it is busiest
+# A longer log is searched in means of rows, and fitted where it is busiest.
+_SEARCHED_ROWS, _FITTED_ROWS = 2500, 500_000
 _ROWS_PER_HOLD = 50  # at least so many means lie between two moves
 _DITHER = 1e-3  # of an output's spread: a few lags are never more exact than this
-_EARLY = 0.02  # of a run: if its inputs move only before this, it must be taken to start at rest
-_MENTIONED, _NOTABLE, _TOO_MUCH = (
-    1e-3,
-    0.01,
-    0.4,
-)  # the variance of the gain from step to step, over its square
-_SURE_DELAY, _SURE_SAMPLES = (
-    0.1,
-    1.5,
-)  # a dead time is stated if its range is within this share, or so many samples
+_EARLY = 0.1  # of a run: if its inputs move only before this, it must be taken to start at rest
+# The variance of the gain from step to step, over its square.
+_MENTIONED, _NOTABLE, _TOO_MUCH = 1e-3, 0.01, 0.4
+# A dead time is stated if its range is within this share, or so many samples.
+_SURE_DELAY, _SURE_SAMPLES = 0.1, 1.5
 _WORK, _FEWEST_SAMPLES = 1e7, 100  # posterior samples times the cube of their order
 
 

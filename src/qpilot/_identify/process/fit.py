@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, permutations
 
 import numpy as np
 from scipy.optimize import minimize
@@ -18,6 +18,8 @@ _NUDGE = 1e-4  # of a parameter, for its derivative
 _ROUNDS, _NO_GAIN = 25, 0.1  # a smaller fall in misfit is nothing beside a parameter's price
 _DAMPINGS = (1e-9, 1e-6, 1e-4, 1e-2, 1.0)  # Marquardt's, tried in turn
 _LONGEST_STEP = 1.0  # in a logarithm
+_ECHO_PRICE = 15  # in parameters, of a dead time that could pass one input off as another
+_ECHO, _NEAR = 0.3, (0.75, 1.5)  # a correlation between two inputs' moves, and the dead times around its lag
 _DRIFT_TOLERANCE, _DRIFT_TRIALS = 0.1, 120
 
 
@@ -54,6 +56,21 @@ class Record:
     def log_determinant(self) -> float:
         """Of the noise's covariance."""
         return -2 * float(np.log(self.gains[self.known, 3]).sum())
+
+    @cached_property
+    def echoes(self) -> Bools:
+        """For each input, the dead times that would put its steps near those of another."""
+        if len(self.u) == 1:
+            return np.zeros(self.u.shape, bool)
+        rows, moves = len(self.y), np.diff(self.u, axis=1) * ~self.first[1:]
+        spectra = np.fft.rfft(moves / (np.linalg.norm(moves, axis=1, keepdims=True) + TINY), 2 * rows)
+        echoes = np.zeros(self.u.shape, bool)
+        for i, j in permutations(range(len(moves)), 2):
+            for delay in (
+                np.flatnonzero(np.abs(np.fft.irfft(spectra[i].conj() * spectra[j])[1:rows]) > _ECHO) + 1
+            ):
+                echoes[i, int(np.ceil(_NEAR[0] * delay)) : int(_NEAR[1] * delay) + 1] = True
+        return echoes
 
     def responses(self, path: Path) -> Floats:
         return path.responses(self.u[path.input], self.first)
@@ -116,9 +133,11 @@ class Fit:
 
     @property
     def priced_misfit(self) -> float:
-        starts = 0 if self.transients is None else self.transients.shape[1] * len(self.record.runs)
-        priors = sum(path.surprise(len(self.errors)) for path in self.paths)
-        return self.misfit + self.price * (sum(path.unknowns for path in self.paths) + starts) + priors
+        record, rows = self.record, len(self.errors)
+        starts = 0 if self.transients is None else self.transients.shape[1] * len(record.runs)
+        echoes = sum(bool(record.echoes[path.input, min(int(path.delay), rows - 1)]) for path in self.paths)
+        unknowns = sum(path.unknowns for path in self.paths) + starts + _ECHO_PRICE * echoes
+        return self.misfit + self.price * unknowns + sum(path.surprise(rows) for path in self.paths)
 
     def whitened(self, columns: Sequence[Floats]) -> Floats:
         return self.record.whitened(np.column_stack(columns), self.transients)

@@ -14,9 +14,8 @@ from qpilot._linear.timing import Timing, delay_line
 from qpilot._types import Floats
 
 _FEWEST_SLOTS, _MOST_SLOTS = 16, 64  # for a dead time; the work of a design grows with their cube
-_SLOTS_PER_RADIAN = (
-    4  # of the dead time's phase at the observer's bandwidth: the all-pass is right to eight times that
-)
+# Of the dead time's phase at the observer's bandwidth: the all-pass is right to eight times that.
+_SLOTS_PER_RADIAN = 4
 _FURTHER_SLOTS = 12  # for what one path waits beyond its input's shortest dead time
 _UNSEEN_LOAD = 0.1  # of the white noise: the effect of a load at the inputs that no log could rule out
 _RARE_DRIFT = 1e-4  # a variance, beside the outputs' own

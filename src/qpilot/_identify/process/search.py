@@ -29,11 +29,20 @@ class Found:
 
 
 def search(record: Record, may_start_moving: bool) -> Found:
+    """Transients are free to mend a poor shape, so a start in motion must beat a whole search from rest."""
+    found = _search(record, may_start_moving)
+    if found.fit.record.at_rest:
+        return found
+    return min(found, _search(record, False), key=lambda each: each.fit.criterion)
+
+
+def _search(record: Record, may_start_moving: bool) -> Found:
     """The shapes and the drift are each chosen for the other, in turn."""
     fit = Fit(record, ())
     inputs = range(len(record.u))
-    for input in [*inputs, *inputs[:-1]]:  # the first paths are screened again, once the last are known
-        fit = min(_simple_fits(fit, input), key=_criterion)
+    while left := [input for input in inputs if not fit.path_from(input)]:
+        # The clearest path comes first, or a long dead time could pass one input's steps off as another's.
+        fit = min((each for input in left for each in _simple_fits(fit, input)), key=_criterion).refined()
     rivals: dict[int, list[Path]] = {}
     for growths in (
         0,
@@ -104,15 +113,24 @@ def _simple_fits(fit: Fit, input: int) -> list[Fit]:
     ]
     families = lags, pairs, [Path(input, 0, integrates=True)]
     left = fit.record.y - sum(fit.effect(path) for path in fit.paths if path.input != input)
-    return [others.with_path(input, _screened(others, left, paths)).refined(1) for paths in families]
+    return [
+        min(
+            (others.with_path(input, path).refined(1) for path in _screened(others, left, paths)),
+            key=_criterion,
+        )
+        for paths in families
+    ]
 
 
 def _ladder(low: float, high: float, ratio: float) -> list[float]:
     return [low * ratio**rung for rung in range(1 + int(np.log(max(high / low, 1)) / np.log(ratio)))]
 
 
-def _screened(fit: Fit, left: Floats, paths: list[Path]) -> Path:
-    """The one of these paths, at the dead time, that explains most of `left`. One FFT tries all dead times."""
+def _screened(fit: Fit, left: Floats, paths: list[Path]) -> list[Path]:
+    """The one of these paths, at the dead time, that explains most of `left`. One FFT tries all dead times.
+
+    Another input's steps may mislead it, so with several the best one with no dead time follows.
+    """
     record, rows = fit.record, len(left)
     unbroken = replace(record, known=np.ones(rows, bool))
     columns = unbroken.whitened(np.hstack([record.responses(path) for path in paths]), None).T
@@ -122,7 +140,8 @@ def _screened(fit: Fit, left: Floats, paths: list[Path]) -> Path:
     energies = np.cumsum(columns**2, axis=1)[:, ::-1]
     scores = products**2 / (energies + _NEGLIGIBLE * energies[:, :1] + TINY)
     best, delay = np.unravel_index(scores.argmax(), scores.shape)
-    return replace(paths[best], delay=float(delay))
+    prompt = [paths[scores[:, 0].argmax()]] if delay and len(record.u) > 1 else []
+    return [replace(paths[best], delay=float(delay)), *prompt]
 
 
 def _shapes(fit: Fit, input: int, growths: int) -> list[Fit]:
@@ -166,7 +185,7 @@ def _rounded_off(lag: Path, integrator: Path) -> Iterator[Path]:
         chain = replace(lag, lags=(Lag(each, repeats),), delay=whole - repeats * each)
         yield chain
         if repeats < 5:  # an inverse response looks like dead time too
-            yield replace(chain, delay=0.0, zeros=1)
+            yield replace(chain, delay=0.0, zeros=1, pinned=True)
     for repeats in (1, 2):
         yield _with_lag(lag, repeats)
         yield _with_lag(integrator, repeats)

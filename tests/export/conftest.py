@@ -1,8 +1,10 @@
 from functools import cache
 
+import numpy as np
 import pytest
 
-from benchmarks.limited_rigs import TASKS
+import qpilot
+from benchmarks.limited_rigs import TASKS, heater, logged
 
 
 @pytest.fixture(scope="session")
@@ -16,3 +18,11 @@ def learned(tmp_path_factory):
         return folder / f"{name}.npz"
 
     return saved
+
+
+@pytest.fixture(scope="session")
+def tuned(tmp_path_factory):
+    """The file of `tune`'s result for the heater."""
+    path, rig = tmp_path_factory.mktemp("tuned") / "heater.npz", heater(np.random.default_rng(0))
+    qpilot.tune(rig.dt, *logged(rig, -5, 5, 1000)).save(path)
+    return path

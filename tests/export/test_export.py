@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.io
+import scipy.signal
 
 import qpilot
 from benchmarks import lqg
@@ -224,6 +225,25 @@ def test_an_output_may_be_free_and_the_margins_may_be_left_out(cases, cli, tmp_p
     plain = cli("export", saved, "--c", tmp_path, "--ms", "none", "--json").json["ms"]
     assert plain == qpilot.load(saved).controller(ms=None).ms
     assert done.json["ms"] <= 1.2
+
+
+@needs_compiler
+def test_the_exported_pid_is_the_printed_formula(tuned, cli, tmp_path):
+    assert (
+        cli("export", tuned, "--c", tmp_path, "--pid", "--limits", "-inf:inf", "--setpoint", "0").status == 0
+    )
+    pid, c = qpilot.load(tuned).pid, Compiled(tmp_path)
+    y = np.append(np.zeros(5), 0.1 * np.sin(np.arange(100) / 5))
+    derivative = scipy.signal.lfilter([pid.kd, -pid.kd], [pid.tf + 1, -pid.tf], y)  # the period is 1 s
+    u = np.ravel([c.step([each]) for each in y])
+    assert u - u[0] == pytest.approx(-pid.kp * y - pid.ki * np.cumsum(y) - derivative)
+
+    for flags, cause in (
+        (("--output-limits", "0:1"), "cannot limit an output"),
+        (("--ms", "2"), "qpilot tune"),
+    ):
+        assert cause in cli("export", tuned, "--c", tmp_path, "--pid", *flags).err
+    assert cli("export", tuned, "--c", tmp_path, "--ms", "1.4", "--json").json["ms"] <= 1.4
 
 
 def test_a_far_setpoint_is_taken_with_a_warning(cases, cli, tmp_path):

@@ -30,6 +30,14 @@ def test_a_two_input_lqg_passes_on_an_uno(learned, precision, cli, tmp_path):
 
 
 @needs_uno
+def test_a_pid_passes_on_an_uno(tuned, cli, tmp_path):
+    library = tmp_path / "libraries" / "pid"
+    flags = ("--pid", "--arduino", "--name", "pid", "--setpoint", "2", "--rate-limits", "1")
+    assert cli("export", tuned, "--c", library, *flags).status == 0
+    assert on_an_uno(library / "examples" / "SelfTest" / "SelfTest.ino", tmp_path).startswith("PASS")
+
+
+@needs_uno
 def test_a_sketch_keeps_its_own_main(learned, cli, tmp_path):
     """With the library, and with the plain files put beside it."""
     library, sketch = tmp_path / "libraries" / "controller", tmp_path / "Mine"

@@ -8,6 +8,7 @@ import pytest
 
 import qpilot
 from benchmarks.bench_outputs import settling_times
+from benchmarks.limited_rigs import TASKS
 from benchmarks.lqg import Truth
 from benchmarks.plants import Plant, reference_log
 from examples import heater
@@ -174,3 +175,66 @@ def test_a_copy_goes_on_from_the_same_state_on_its_own(result, duplicate):
     second = duplicate(first)
     commands = [first.step([0, 1]) for _ in range(3)]
     np.testing.assert_array_equal([second.step([0, 1]) for _ in range(3)], commands)
+
+
+@pytest.mark.parametrize("first", [0, 1, 30])
+@pytest.mark.parametrize("length", [1, 3, 20])
+def test_wild_readings_leave_no_lasting_trace(motor, first, length):
+    (F, G, _), controller, x, path = MOTOR.sampled(), motor.controller([0, 0], (-1, 1)), np.zeros(2), []
+    for k in range(300):
+        u = controller.step(x + np.array([65535, 0]) * (first <= k < first + length))
+        x = F @ x + G @ u
+        path.append(abs(u[0]))
+    assert (
+        sum(path) < 1e-6
+        if first > 1 and length < 10
+        else np.count_nonzero(np.array(path) == 1) < 3 * length + 12
+    )
+    assert x == pytest.approx(0, abs=1e-3)
+
+
+def test_a_real_jump_is_followed(motor):
+    controller = motor.controller([0, 0])
+    on_motor(controller, 10)
+    jump = 10 * controller.law.gate[0]
+    x, u = on_motor(controller, 300, x=np.array([jump, 0]))
+    assert u[3, 0] < -jump / 2
+    assert x[-1] == pytest.approx(0, abs=1e-3)
+
+
+def test_nothing_winds_up_while_another_input_is_applied(motor):
+    (F, G, _), x = MOTOR.sampled(), np.zeros(2)
+    overridden = motor.controller([2, 0])
+    for k in range(100):
+        overridden.step(x, applied=0.1 if k else None)
+        x = F @ x + G[:, 0] * 0.1
+    assert overridden.step(x, applied=0.1) == pytest.approx(motor.K_sampled @ ([2, 0] - x))
+
+
+@pytest.fixture(scope="module")
+def lags():
+    """Two lags in a row, where the second settles at half of the first, and their log."""
+    plant = Plant("lags", np.array([[-1, 0], [1, -2.0]]), np.eye(2, 1))
+    return plant, reference_log(plant, np.random.default_rng(0))
+
+
+def test_a_free_output_lets_the_other_be_held_exactly(lags):
+    (F, G, _), controller = lags[0].sampled(), qpilot.learn_lqr(0.1, *lags[1], 1, 1).controller()
+    for setpoint, held in (([np.nan, 0.5], 1), ([0.3, np.nan], 0)):
+        controller.setpoint = setpoint
+        assert run(controller, 0.98 * F, G, np.eye(2), 600, 0.3)[0][-1, held] == pytest.approx(setpoint[held])
+        np.testing.assert_array_equal(controller.setpoint, setpoint)
+
+
+def test_a_setpoint_is_refused_only_beyond_what_the_fit_can_tell(lags):
+    weighted, unweighted = (qpilot.learn_lqr(0.1, *lags[1], Q, 1) for Q in (1, [0, 1]))
+    weighted.controller([0.51, 0.25])
+    unweighted.controller([0.8, 0.25])
+    with pytest.raises(qpilot.InputError, match="NaN leaves an output free"):
+        weighted.controller([0.8, 0.25])
+
+
+def test_after_a_quiet_log_the_integral_action_still_keeps_pace():
+    controller = TASKS["motor"].learn().controller([0, 0])
+    assert controller.integral_time < 2 * controller.law.response_time * controller.dt
+    assert controller.ms <= 2

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-import scipy.linalg
 from numpy.typing import ArrayLike
 
 from qpilot._control_law.cancelling import with_cancelling
@@ -131,7 +130,7 @@ def assembled(
     drives = np.hstack([F @ M, E, G])
     moving = reached(observer, drives)
     rest = np.zeros(drives.shape)
-    rest[moving] = scipy.linalg.solve((np.eye(len(F)) - observer)[np.ix_(moving, moving)], drives[moving])
+    rest[moving] = np.linalg.solve((np.eye(len(F)) - observer)[np.ix_(moving, moving)], drives[moving])
     of_y, of_r, of_v = np.split(rest, [model.p, 2 * model.p], axis=1)
 
     error, spread = np.sqrt(np.diag(model.noise + 2 * model.sensor_noise)), plant.y_spread

@@ -20,6 +20,8 @@ from qpilot._linear.statics import Curve, Motor
 from qpilot._types import Bools, Floats
 
 GATE_SPREADS = 4  # a surprise of so many spreads is wider than the whole log
+LEAP = 30.0  # times the least gate: once so large a jump has got through, the state is worth nothing
+STILL = 1e-7  # of a motor's gate: a reference that moves less is at rest, but for rounding
 GATE_GROWTH = (
     3.0  # a gate widens by this factor with each reading that it stops, and narrows again as quickly
 )

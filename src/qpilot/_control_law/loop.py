@@ -23,6 +23,7 @@ CONFIDENCE = 0.95  # the share of the samples on which a peak is held
 FINE = 4.0  # times as many frequencies as a design needs, for figures that are printed
 _WORK, _SAMPLES = 2e7, (20, 100)  # what is quick, in products of complex numbers; and the samples' range
 _MATRIX_WORK = 500  # what a small matrix costs in that measure, when there are several inputs
+_SAME = 1e-4  # samples that agree within this share, above this frequency, come from a log free of noise
 _BEYOND_FAITHFUL = 4
 _LARGEST_RESPONSE = 1e9  # in spreads for a spread; above it, a chain of integrators leaves no digits
 
@@ -48,9 +49,15 @@ class Responses:
         """The responses of as many samples as is quick, and the phases of their characteristic polynomials."""
         stack = self.plant.samples
         work = len(self.grid.omega) * stack.m * (stack.n * (stack.n + stack.p) + _MATRIX_WORK * (stack.m - 1))
-        count = int(np.clip(_WORK / work, *_SAMPLES))
-        C = stack.C if stack.C.ndim == 2 else stack.C[:count]
-        return plant_response(replace(stack, F=stack.F[:count], G=stack.G[:count], C=C), self.grid)
+
+        def first(count: int) -> tuple[Complexes, Floats]:
+            C = stack.C if stack.C.ndim == 2 else stack.C[:count]
+            return plant_response(replace(stack, F=stack.F[:count], G=stack.G[:count], C=C), self.grid)
+
+        few, used = first(2), self.grid.omega > _SAME
+        errors = np.abs(few[0][:, used] - self.nominal[used])
+        is_exact = (errors <= _SAME * np.abs(self.nominal[used]).max(axis=-1, keepdims=True)).all()
+        return few if is_exact else first(int(np.clip(_WORK / work, *_SAMPLES)))
 
     @cached_property
     def noise(self) -> Complexes:

@@ -28,6 +28,14 @@ _RATES = 0.7 ** np.arange(48.0)  # in a step
 _SLOWEST, _DOUBLE = len(_RATES) - 1, 2  # rungs
 _POINTLESS = 1e6  # steps of integral time
 _SOONEST, _LATEST = 0.4, 10  # the integral time of tracking, over the loop's own response time
+# After a quiet log, an observer may be this many times slower than the loop. One for a jittering load then takes its
+# place, if that needs no more than this share of the time.
+_SLUGGISH, _WORTH_A_CHANGE = 3, 0.7
+_JITTER_RATE = 1e3  # that one's rates, over the others
+_JITTER_TIME, _JITTER_PACE = (
+    1.0,
+    1.2,
+)  # its load's white part and its integral time, in the loop's response times
 # To be sooner than the latest, it may add this share to the cost, and input noise of this share of the inputs' spread.
 _TRACKING_SHARE, _UNFELT = 0.1, 0.03
 # Tracking keeps the usual margins, or else this share of what the gain alone has in degrees and decibels.
@@ -62,23 +70,32 @@ class Servo:
         is_unstable = assembly.runs_away(regulator.plant.nominal, target.time)
 
         def tuned(feedback: ObserverFeedback, loop: Loop, integral_time: float) -> Tuning:
-            added, safer = youla.within(ms, regulator, feedback, loop, is_unstable) if ms else (None, loop)
-            extra = regulator.mean_cost(safer) - regulator.mean_cost(loop) if added else 0.0
-            return Tuning(feedback, integral_time, added, safer, max(extra, 0.0) / regulator.avoidable_cost)
+            found = youla.within(ms, regulator, feedback, loop, is_unstable) if ms else (None, loop, 0.0)
+            return Tuning(feedback, integral_time, *found)
 
         if not target.count:
             plain = tuned(regulator.feedback, regulator.loop, np.inf)
             return cls(regulator, target, free, plain, plain)
         integral = Integral(regulator, target)
         fast = integral.tracking()
-        tracking = tuned(integral.feedback(fast), integral.loop(fast), integral.time(fast))
+        chosen, rung = integral, fast
+        if integral.time(fast) > _SLUGGISH * target.time:
+            other = Integral(regulator, target, jitters=True)
+            quick = other.keeping_pace()
+            if other.time(quick) < _WORTH_A_CHANGE * integral.time(fast) and other.is_robust(quick):
+                chosen, rung = other, quick
+        tracking = tuned(chosen.feedback(rung), chosen.loop(rung), chosen.time(rung))
         slow = integral.regulating(fast, integral_share)
         if slow is None:
             return cls(regulator, target, free, tuned(regulator.feedback, regulator.loop, np.inf), tracking)
-        if slow == fast:
+        if slow == fast and chosen is integral:
             return cls(regulator, target, free, tracking, tracking)
         regulating = tuned(integral.feedback(slow), integral.loop(slow), integral.time(slow))
         return cls(regulator, target, free, regulating, tracking)
+
+    @property
+    def is_unstable(self) -> bool:
+        return assembly.runs_away(self.regulator.plant.nominal, self.target.time)
 
     def law(self) -> ControlLaw:
         """Both modes on one state: the plant's, the disturbances, and the filter of each mode."""
@@ -113,9 +130,10 @@ class Integral:
     """The regulator with one disturbance for each output, at each rung of the ladder.
 
     The disturbances act behind the delays. The inputs in transit are then known, and no observer has to find them.
+    A load that `jitters` has a white part too, which quickens the whole observer, as in loop transfer recovery.
     """
 
-    def __init__(self, regulator: Regulator, target: Target) -> None:
+    def __init__(self, regulator: Regulator, target: Target, jitters: bool = False) -> None:
         whole, p, held = regulator.model, regulator.model.p, target.count
         plant = replace(regulator.plant.nominal, timing=Timing.prompt(whole.m)).augmented()
         self._regulator, self._target = regulator, target
@@ -137,33 +155,38 @@ class Integral:
         )
         unknown = np.eye(model.n)[np.r_[: plant.n, whole.n : model.n]]
         self._F, self._C = unknown @ F @ unknown.T, model.C @ unknown.T
+        self._rates = _RATES * (_JITTER_RATE if jitters else 1)
+        jitter = (unknown[:, : whole.n] @ D[:, :held]) * jitters * _JITTER_TIME * target.time
+        self._drives = np.hstack([np.eye(plant.n + p, p, -plant.n), jitter])
         self._gain = cache(self._observer_gain)
         self.feedback = cache(lambda rung: ObserverFeedback(model, unknown.T @ self._gain(rung), K))
         self.loop = cache(lambda rung: Loop.around(regulator.loop.responses, self.feedback(rung)))
 
     def tracking(self) -> int:
         """The fastest rung that is quiet, keeps the margins, and would still be safe at twice its rate."""
-        regulator, plant = self._regulator, self._regulator.plant
-        plain_margins = regulator.loop.margins()
-        unfelt = float(np.diag(regulator.cost.R) @ (_UNFELT * plant.u_spread) ** 2)
+        plain_margins = self._regulator.loop.margins()
 
         def is_calm(rung: int) -> bool:
             pace = self.time(rung) / self._target.time
-            return pace >= _LATEST or (pace >= _SOONEST and self._is_cheap(rung, _TRACKING_SHARE, unfelt))
+            return pace >= _LATEST or (pace >= _SOONEST and self._is_quiet(rung))
 
         def is_safe(rung: int) -> bool:
-            keeps_margins = all(
+            return all(
                 new.phase >= min(_PHASE_MARGIN, _KEPT_SHARE * old.phase)
                 and new.gain_up >= min(_GAIN_MARGIN, old.gain_up**_KEPT_SHARE)
                 and new.gain_down <= max(1 / _GAIN_MARGIN, old.gain_down**_KEPT_SHARE)
                 for new, old in zip(self.loop(rung).margins(), plain_margins, strict=True)
-            )
-            if not keeps_margins:
-                return False
-            lost = self.loop(_SLOWEST).stable_samples & ~self.loop(rung - _DOUBLE).stable_samples
-            return bool(lost.mean() <= _MOST_LOST)
+            ) and self._bears_doubling(rung)
 
         return _first(is_safe, _first(is_calm, _DOUBLE))
+
+    def keeping_pace(self) -> int:
+        """The slowest rung that keeps near the loop's own pace, or else the fastest that is quiet."""
+        behind = _first(lambda rung: self.time(rung) > _JITTER_PACE * self._target.time, _DOUBLE)
+        return _first(self._is_quiet, max(behind - 1, _DOUBLE))
+
+    def is_robust(self, rung: int) -> bool:
+        return self.loop(rung).likely_peak() <= youla.DEFAULT_MS and self._bears_doubling(rung)
 
     def regulating(self, fastest: int, share: float) -> int | None:
         """The fastest rung that adds at most this share to the cost; None if that is pointless, or risks stability."""
@@ -183,12 +206,22 @@ class Integral:
         n, p, root = len(self._unmeasured), len(self._C), self._regulator.surprise
         A = scipy.linalg.block_diag(self._unmeasured, np.eye(p)) @ self._F
         H = np.linalg.solve(root, self._C @ self._F)
-        noise = np.diag(np.repeat([0, _RATES[rung] ** 2, 1], [n, p, p]))
+        drives = self._rates[rung] * self._drives
+        seen = np.vstack([drives - self._C.T @ self._C @ drives, np.linalg.solve(root, self._C @ drives)])
+        noise = seen @ seen.T + np.diag(np.repeat([0, 1], [n + p, p]))
         dual = Problem(np.hstack([A.T - np.eye(n + p), H.T]), noise, 1.0)  # the dual of control
-        slow = min(_RATES[rung], _SAFE_START * (1 - np.abs(np.linalg.eigvals(A[:n, :n])).max()))
+        slow = min(self._rates[rung], _SAFE_START * (1 - np.abs(np.linalg.eigvals(A[:n, :n])).max()))
         start = np.pad(slow * self._basis, ((0, 0), (n, 0)))
         gain = optimum(dual, start, _TOLERANCE).K
         return self._C.T + np.linalg.solve(root.T, gain).T
+
+    def _bears_doubling(self, rung: int) -> bool:
+        lost = self.loop(_SLOWEST).stable_samples & ~self.loop(rung - _DOUBLE).stable_samples
+        return bool(lost.mean() <= _MOST_LOST)
+
+    def _is_quiet(self, rung: int) -> bool:
+        unfelt = np.diag(self._regulator.cost.R) @ (_UNFELT * self._regulator.plant.u_spread) ** 2
+        return self._is_cheap(rung, _TRACKING_SHARE, float(unfelt))
 
     def _is_cheap(self, rung: int, share: float, allowance: float) -> bool:
         extra = self._regulator.mean_cost(self.loop(rung)) - self._regulator.plain_cost

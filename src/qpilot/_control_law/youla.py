@@ -33,7 +33,8 @@ LATE_PEAK = 6.0  # with one more sample of delay, a loop that peaks higher rings
 # Such a loop is made to keep Re[T (1 − 1/z)] this far below 1, where the delay cannot destabilise it.
 _DELAY_AIM, _DELAY_ACCEPTED = 0.7, 0.75
 _ROUNDS, _CUTS, _NEW_SAMPLES, _BISECTIONS = 40, 24, 4, 6
-_SPEEDS = 2.0 ** np.arange(-4, 4)  # of the filters' real poles, over the frequency of the peak
+# The filters' real poles reach this far beyond the band of the peak, which is taken to be no wider than that.
+_REAL_POLES, _BEYOND, _BAND = 9, 8.0, 100.0
 _DAMPINGS, _RESONANT, _RESONANCES = (
     (0.4, 0.1),
     0.2,
@@ -43,6 +44,10 @@ _ORDERS, _SIMPLER = (
     (1, 2, 4, 6),
     (1.1, 0.005),
 )  # fewer filters may cost this many times as much, and this more
+_LARGEST_NORM = 100.0  # of |θ|², at which a search gives up unless the budget is larger
+_LARGER = (
+    2.0  # and have this many times the |θ|²: a larger change that seems free leans on the model's details
+)
 _DUALS = 1e-12  # a cut with a smaller multiplier is slack
 
 
@@ -60,20 +65,17 @@ class _Solution:
     poles: Complexes
     theta: Floats  # (inputs, filters, outputs)
     loop: Loop
-
-    @property
-    def price(self) -> float:
-        return float(np.sum(self.theta**2))
+    price: float  # as a share of the avoidable cost. It is |θ|² where the observer is Kalman's for the log's noise
 
 
 def within(
     ms: float, regulator: Regulator, feedback: ObserverFeedback, loop: Loop, is_unstable: bool
-) -> tuple[Filter | None, Loop]:
-    """The filter that `feedback`, whose loop this is, needs for this limit; and the loop with it."""
-    bears_delay = ms <= DEFAULT_MS
+) -> tuple[Filter | None, Loop, float]:
+    """The filter that `feedback`, whose loop this is, needs for this limit; the loop with it; and its price."""
+    bears_delay = ms <= DEFAULT_MS and not is_unstable
     peak = loop.likely_peak()
     if peak <= _ACCEPTED * ms and not (bears_delay and loop.late_peak() > LATE_PEAK):
-        return None, loop
+        return None, loop, 0.0
     problem = _Problem(regulator, feedback, loop)
     poles = problem.rich_poles()
     limit, budget = ms, _UNSTABLE_CEILING if is_unstable else _CEILING
@@ -88,14 +90,15 @@ def within(
                 best, limit = found, middle
             else:
                 low = middle
-    if best is None or not best.price:
-        return None, loop
+    if best is None or not best.theta.any():
+        return None, loop, 0.0
 
-    budget = min(_SIMPLER[0] * best.price + _SIMPLER[1], _SIMPLER[0] * budget)
+    budget = min(_SIMPLER[0] * best.price + _SIMPLER[1], budget)
     for order in _ORDERS:
-        if simpler := problem.solve(_main_poles(best, order), limit, budget, bears_delay):
-            return problem.realised(simpler), simpler.loop
-    return problem.realised(best), best.loop
+        simpler = problem.solve(_main_poles(best, order), limit, budget, bears_delay)
+        if simpler and np.sum(simpler.theta**2) <= _LARGER * (np.sum(best.theta**2) + _SIMPLER[1]):
+            return problem.realised(simpler), simpler.loop, simpler.price
+    return problem.realised(best), best.loop, best.price
 
 
 class _Problem:
@@ -103,6 +106,7 @@ class _Problem:
 
     def __init__(self, regulator: Regulator, feedback: ObserverFeedback, loop: Loop) -> None:
         model, M, self._loop, self._grid = feedback.model, feedback.M, loop, loop.responses.grid
+        self._regulator, self._cost = regulator, regulator.mean_cost(loop)
         self._spread = regulator.plant.u_spread
         self._to_input = np.linalg.inv(np.linalg.cholesky(regulator.weight / regulator.avoidable_cost).T)
         self._whiten = np.linalg.inv(regulator.surprise)
@@ -118,11 +122,10 @@ class _Problem:
             worst = np.argsort(peaks)[min(int(CONFIDENCE * len(peaks)), np.isfinite(peaks).sum()) - 1]
             S = loop.standardised(solved(loop.sampled_differences[worst], loop.X))
         curve = sizes(S)
-        peak = min(omega[curve.argmax()], np.pi / 2)
-        crossover = min(omega[np.argmax(sizes(loop.standardised(loop.sensitivity)) > 1)], peak)
-        speeds = np.geomspace(
-            _SPEEDS[0] * max(crossover, _SPEEDS[0] ** 2 * peak), _SPEEDS[-1] * peak, len(_SPEEDS)
-        )
+        high = omega[curve >= (min(curve.max(), 1) + curve.max()) / 2].max()
+        peak = float(np.clip(omega[curve.argmax()], high / _BAND, np.pi / 2))
+        low = float(np.clip(omega[np.argmax(curve > 1)], high / _BAND, peak))
+        speeds = np.geomspace(low / _BEYOND, min(high, np.pi / 2) * _BEYOND, _REAL_POLES)
         own = np.linalg.eigvals(loop.responses.plant.nominal.F).astype(complex)
         own = np.log(own[own.imag > 0])
         own = own[np.abs(own.real) < _RESONANT * own.imag]
@@ -153,15 +156,19 @@ class _Problem:
                 held = np.argsort(peaks)[: math.ceil(CONFIDENCE * len(peaks))]
                 broken = held[(peaks[held] > _ACCEPTED * limit) & np.isfinite(peaks[held])]
                 if not len(broken):
-                    return _Solution(poles, theta, loop)
+                    extra = self._regulator.mean_cost(loop) - self._cost
+                    price = max(extra, 0.0) / self._regulator.avoidable_cost
+                    return _Solution(poles, theta, loop, price) if price <= budget else None
                 members = np.union1d(members, broken[-_NEW_SAMPLES:])
                 new = self._cuts(loop, filters, theta, members, limit, is_late)
             cuts = np.vstack([cuts, new / np.linalg.norm(new[:, :-1], axis=1, keepdims=True)])
-            rows, bounds = cuts[:, :-1].copy(), cuts[:, -1].copy()
-            flat, _, status, info = daqp.solve(np.eye(theta.size), np.zeros(theta.size), rows, bounds)
-            if status < 1 or flat @ flat > budget:
+            span, rows = np.linalg.qr(cuts[:, :-1].T)  # the least θ lies in the span of the planes' normals
+            least, _, status, info = daqp.solve(
+                np.eye(len(rows)), np.zeros(len(rows)), rows.T.copy(), cuts[:, -1].copy()
+            )
+            if status < 1 or least @ least > max(_LARGEST_NORM, budget):
                 return None
-            theta = flat.reshape(shape)
+            theta = (span @ least).reshape(shape)
             cuts = cuts[(np.abs(info["lam"]) > _DUALS) | (np.arange(len(cuts)) >= len(cuts) - 10 * _CUTS)]
         return None
 

@@ -2,7 +2,7 @@
 
 import re
 
-from qpilot._control_law.description import GATE_GROWTH
+from qpilot._control_law.description import GATE_GROWTH, LEAP
 from qpilot._control_law.softness import OVERSHOOT
 from qpilot._errors import InputError
 from qpilot._export import rehearsal
@@ -48,6 +48,7 @@ def _words(controller: Controller, precision: Precision) -> dict[str, object]:
         "epsilon": "DBL_EPSILON" if precision == "double" else "FLT_EPSILON",
         "largest": LARGEST,
         "gate_growth": GATE_GROWTH,
+        "leap": LEAP,
         "dt": repr(float(controller.dt)),
         "outputs": len(controller.y_op),
         "inputs": len(controller.u_op),

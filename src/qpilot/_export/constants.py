@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qpilot._control_law.description import ControlLaw
+from qpilot._control_law.description import STILL, ControlLaw
 from qpilot._export.c_text import REALS, Precision, array
 from qpilot._runtime.controller import Controller
 from qpilot._runtime.limiter import Limiter
@@ -56,8 +56,9 @@ def constants(controller: Controller) -> Constants:
     if law.turn.any():
         numbers["turns"] = law.turn
     if motor := law.motor:
+        still = STILL * law.gate[motor.output]
         numbers["motor"] = np.array(
-            [motor.ks, motor.kg, motor.scale, motor.phase, motor.bias, motor.stiffness]
+            [motor.ks, motor.kg, motor.scale, motor.phase, motor.bias, motor.stiffness, still]
         )
     if curves := law.curves:
         numbers["curve_starts"] = np.cumsum([0, *(len(curve.commands) for curve in curves)])

@@ -109,6 +109,10 @@ class ControlResult(PlantResult):
     def _servos(self) -> dict[tuple[float | None, bytes], Servo]:
         return {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the designs, which are large and can be made again."""
+        return {name: value for name, value in vars(self).items() if name != "_servos"}
+
     def summary(self) -> dict[str, Any]:
         names = (*self.figures, "dt", "delay", "u_op", "excess_cost", "notes", "validation")
         signals = {self.measured: self.identified.output_names, "inputs": self.identified.input_names}

@@ -42,7 +42,7 @@ class LoopMargins:
         phase = (
             "" if math.isinf(self.phase) else f", {self.phase:.0f} degrees or {self.delay:.3g} s more delay"
         )
-        return f"its sensitivity peaks at {self.ms:.3g}, and it bears {gain} the gain{phase}"
+        return f"the sensitivity peaks at {self.ms:.3g}, and the loop bears {gain} the gain{phase}"
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,9 @@ class Robustness:
     @classmethod
     def of(cls, servo: Servo, plain: Loop, limit: float) -> "Robustness":
         bare = LoopMargins.of(plain)
-        fragile = bare.ms_bound > _WORTH_SAYING * limit or plain.late_peak() > LATE_PEAK
+        fragile = bare.ms_bound > _WORTH_SAYING * limit or (
+            not servo.is_unstable and plain.late_peak() > LATE_PEAK
+        )
         kept = LoopMargins.of(servo.regulating.loop, servo.tracking.loop)
         return cls(limit, kept, bare, servo.regulating.price, fragile)
 
@@ -70,13 +72,16 @@ class Robustness:
         }
 
     def text(self, plain_name: str) -> str:
-        parts = [f"The margins of controller() and of the export: {self.controller}."]
+        parts = [f"With controller() or the export, {self.controller}."]
         if self.controller.ms_bound > self.limit:
             parts.append(f"This plant and log do not allow a sure peak of {self.limit:g} at a fair price.")
-        parts.append(f"They add {percent(self.price)} to the cost." if self.price else "They cost nothing.")
+        parts.append(
+            f"The margins add {percent(self.price)} to the cost."
+            if self.price
+            else "The margins cost nothing."
+        )
         if self.fragile:
-            doubt = f" The data allow a peak of {self.plain.ms_bound:.3g}." * (
-                self.plain.ms <= self.limit < self.plain.ms_bound
-            )
-            parts.append(f"{plain_name} would be fragile: {self.plain}.{doubt}")
+            parts.append(f"{plain_name} would be fragile: {self.plain}.")
+            if self.plain.ms <= self.limit < self.plain.ms_bound:
+                parts.append(f"The data allow that peak to be {self.plain.ms_bound:.3g}.")
         return " ".join(parts)

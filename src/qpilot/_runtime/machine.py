@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qpilot._control_law.description import GATE_GROWTH, ControlLaw
+from qpilot._control_law.description import GATE_GROWTH, LEAP, STILL, ControlLaw
 from qpilot._jit import tick_helper, tick_kernel
 from qpilot._linear.statics import Motor
 from qpilot._runtime.step import Registers, correct, feed_back, predict
@@ -126,7 +126,10 @@ def _follow(r: Registers, machine: Machine) -> None:
     status.friction = status.ahead = 0.0
     if machine.aims[status.output].counts:
         then, later = rows[status.lead + 1, status.output], rows[status.lead + 2, status.output]
-        status.friction = status.ks * np.sign(later - then if status.is_position else then)
+        motion = later - then if status.is_position else then
+        status.friction = (
+            status.ks * np.sign(motion) * (abs(motion) > STILL * machine.readings[status.output].least_gate)
+        )
         status.ahead = then - rows[1, status.output]
     status.rows = 1 if given > 1 else 0  # with no new rows, the next step holds this setpoint
 
@@ -134,11 +137,15 @@ def _follow(r: Registers, machine: Machine) -> None:
 @tick_helper
 def _propose(r: Registers, machine: Machine) -> None:
     status = machine.status[0]
-    is_wild = _surprise(r, machine)
-    starts = status.phase == FRESH or (status.phase == PROVISIONAL and is_wild)
+    is_wild, has_leapt = _surprise(r, machine)
+    has_leapt &= status.phase != FRESH
+    starts = status.phase == FRESH or (status.phase == PROVISIONAL and is_wild) or has_leapt
+    if has_leapt:
+        status.takes_over = 0
     for i, reading in enumerate(machine.readings):
         if starts:
-            reading.gate = reading.least_gate if status.phase == FRESH else GATE_GROWTH * reading.gate
+            wider = GATE_GROWTH * (abs(reading.surprise) if has_leapt else reading.gate)
+            reading.gate = reading.least_gate if status.phase == FRESH else max(reading.least_gate, wider)
             is_aimed = i < len(machine.aims) and machine.aims[i].counts != 0
             aim = machine.aims[i].setpoint if is_aimed else r.outputs[i].y_op
             r.outputs[i].y = (
@@ -169,9 +176,9 @@ def _propose(r: Registers, machine: Machine) -> None:
 
 
 @tick_helper
-def _surprise(r: Registers, machine: Machine) -> bool:
-    """Whether any reading is wild. One that wraps around is taken at the turn nearest to its prediction."""
-    is_wild = False
+def _surprise(r: Registers, machine: Machine) -> tuple[bool, bool]:
+    """Whether any reading is wild, and whether any has leapt. An angle is taken at the turn nearest its prediction."""
+    is_wild = has_leapt = False
     for k, reading in enumerate(machine.readings):
         if abs(reading.value) < HUGE:
             reading.held = reading.value
@@ -181,7 +188,8 @@ def _surprise(r: Registers, machine: Machine) -> bool:
         reading.surprise = _wrapped(reading.held - expected, reading.turn)
         r.outputs[k].y = expected + reading.surprise if reading.turn else reading.held
         is_wild |= abs(reading.surprise) > reading.gate
-    return is_wild
+        has_leapt |= LEAP * reading.least_gate < abs(reading.surprise) <= reading.gate
+    return is_wild, has_leapt
 
 
 @tick_helper

@@ -10,13 +10,14 @@ from qpilot._findings import Finding, Refusal
 from qpilot._identify import forecast
 from qpilot._identify.feedforward import motor_guess
 from qpilot._identify.feedforward.curves import find_curves
-from qpilot._identify.feedforward.plants import Estimator, everywhere, with_models
+from qpilot._identify.feedforward.plants import Estimator, attempt, errors, everywhere, with_models
 from qpilot._identify.identified import Disturbances, Identified
 from qpilot._linear.state_space import StateSpace
 from qpilot._linear.statics import Curve
 from qpilot._types import Floats
 
 _EXACT = 1e-4  # of each output's spread: a linear fit with smaller errors leaves nothing to explain
+_AS_GOOD = 1.05  # a fit behind a curve may have so much more error, since another estimator may have made it
 _MOST_SIGNALS = 24  # among more, no curve is looked for
 _MOTOR_ROWS, _MOTOR_OUTPUTS = 5000, 2
 _SLOWEST_MOTOR = 0.25  # seconds in a period; a slower log cannot show a motor's inertia
@@ -29,10 +30,11 @@ def identify_with_feedforward(
     purpose: Literal["states", "outputs", "tuning"],
 ) -> Identified:
     """The plant from the true inputs, after their curves and less a motor's loads. Tuning reports any motor."""
-    plant = _attempt(identify, data, rng)
-    if purpose == "states" and isinstance(plant, Identified) and _is_exact(plant):
-        return _split(plant, data)
-    may_be_motor = data.m == 1 and data.p <= _MOTOR_OUTPUTS and data.dt <= _SLOWEST_MOTOR
+    plant = attempt(identify, data, rng)
+    # A gain on the states is also run alone, with nothing cancelled, and must be judged so.
+    may_be_motor = (
+        purpose != "states" and data.m == 1 and data.p <= _MOTOR_OUTPUTS and data.dt <= _SLOWEST_MOTOR
+    )
     if may_be_motor and data.spread.all() and (motor := _as_motor(data, plant, identify, rng, purpose)):
         return _with_commands(motor, data)
     if isinstance(plant, Refusal):
@@ -41,8 +43,10 @@ def identify_with_feedforward(
         return _split(plant, data)
     if not (curves := find_curves(data, plant.nominal.delay)):
         return _split(plant, data)
-    plant = _split(identify(replace(data, u=_effects(curves, data.u)), rng), data)
-    return _with_commands(_with_curves(plant, curves), data)
+    straight = attempt(identify, replace(data, u=_effects(curves, data.u)), rng)
+    if isinstance(straight, Refusal) or (errors(straight) > _AS_GOOD * errors(plant) and not plant.flaw):
+        return _split(plant, data)
+    return _with_commands(_with_curves(_split(straight, data), curves), data)
 
 
 def as_fitted(plant: Identified, data: Dataset) -> tuple[StateSpace, Dataset]:
@@ -68,17 +72,16 @@ def _is_exact(plant: Identified) -> bool:
     return bool((np.diag(model.noise + model.sensor_noise) < (_EXACT * plant.y_spread) ** 2).all())
 
 
-def _attempt(identify: Estimator, data: Dataset, rng: np.random.Generator) -> Identified | Refusal:
-    try:
-        return identify(data, rng)
-    except Refusal as refusal:
-        return refusal
-
-
 def _as_motor(
     data: Dataset, plain: Identified | Refusal, identify: Estimator, rng: np.random.Generator, purpose: str
 ) -> Identified | None:
     fitted = data.busiest(_MOTOR_ROWS)
+    nears_rest = purpose == "tuning" and np.abs(data.u).min() <= motor_guess.NEAR_REST * np.abs(data.u).max()
+    # Ramps and steps in separate runs never reverse, so that a linear fit takes their friction for an offset.
+    is_in_doubt = isinstance(plain, Refusal) or plain.flaw or nears_rest or data.first.sum() > 1
+    delay = (0,) if isinstance(plain, Refusal) else plain.nominal.delay
+    if not (is_in_doubt or motor_guess.shows_forces(fitted, delay)):
+        return None
     readings = motor_guess.guesses(fitted)
     is_bent = any(guess.is_bent and guess.reverses for each in readings for guess in each)
     if not (is_bent or (readings and purpose == "tuning")):
@@ -88,7 +91,7 @@ def _as_motor(
     fit = motor.fit_motor(fitted, readings)
     if fit is None or (isinstance(plain, Identified) and motorised.hides_a_dead_time(fitted, fit, plain)):
         return None
-    return motorised.identify_motor(data, fitted, fit, identify, rng, purpose)
+    return motorised.identify_motor(data, fitted, fit, plain, identify, rng, purpose)
 
 
 def _effects(curves: tuple[Curve, ...], u: Floats) -> Floats:

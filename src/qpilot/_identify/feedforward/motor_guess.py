@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qpilot._data.dataset import Dataset, interpolated
-from qpilot._identify.feedforward.history import solved
+from qpilot._data.dataset import Dataset, held, interpolated
+from qpilot._identify.feedforward.history import History, solved
 from qpilot._types import TINY, Floats
 
 _WIDTHS = (1, 3, 9, 27)  # rows, of the smoothing
@@ -16,6 +16,9 @@ _STILL = 0.02  # of the top speed; slower rows may be stuck, where friction has 
 _FEWEST_ROWS = 30
 _ONE_SIDED = 0.02  # the least share of the moving rows in each direction, that tells friction from a load
 _MOST_UNEXPLAINED = 0.05  # of the smoothed input's variance
+_SAME_MOTION = 0.9  # the correlation of a position's change with its speed
+NEAR_REST = 0.4  # of the largest input; a log that stays above it cannot show where the plant would rest
+_EVIDENCE = 10.0  # the fall in a linear predictor's misfit that is worth a closer look
 _DEGREE = 5  # of the polynomial in p that stands in for gravity
 _SCALES = (1.0, np.pi / 180, 2 * np.pi)  # radians in a radian, a degree and a turn
 _LEAST_SWEEP = 0.3  # radians; over less, gravity is a constant and a spring
@@ -36,17 +39,42 @@ class Guess:
     is_bent: bool  # whether the log shows more than a linear plant would
 
 
+def shows_forces(data: Dataset, delay: tuple[int, ...]) -> bool:
+    """Whether the direction of motion, or the cosine of an output, tells a general linear predictor anything."""
+    unit = data.standardised()
+    history, y = History(unit, delay), held(data.y)
+    inputs, last = history.of_inputs(unit.u), y[history.rows - 1]
+    rivals = [
+        np.sign(last),
+        *(np.sign(last - y[np.maximum(history.rows - 1 - width, 0)]) for width in _WIDTHS[:3]),
+    ]
+    for output in range(data.p):
+        angles = np.outer(last[:, output], [*usual_scales(data, output), 1 / data.spread[output]])
+        rivals.append(np.hstack([np.cos(angles), np.sin(angles)]))
+    linear = history.misfit(inputs)
+    return linear == np.inf or any(history.misfit(inputs, each) < linear - _EVIDENCE for each in rivals)
+
+
 def guesses(data: Dataset) -> list[list[Guess]]:
     """For each reading of an output as a motor's position or speed that explains the one input, a few guesses."""
     y = interpolated(data.y)
     inputs = data.u[np.arange(len(data))[:, None] - np.minimum(_DELAYS, data.age()[:, None]), 0]
-    readings = [(output, is_position) for output in range(data.p) for is_position in (True, False)]
+    readings = _readings(y)
     found: list[list[Guess]] = [[] for _ in readings]
     for width in _WIDTHS:
         smooth = _smoothed(inputs, width)
         for each, (output, is_position) in zip(found, readings, strict=True):
             each += _at_width(data, y[:, output], smooth, output, is_position, width)
     return [each for each in found if each]
+
+
+def _readings(y: Floats) -> list[tuple[int, bool]]:
+    """Each output that may be the motor's, and whether as its position. Beside another, a position needs its speed."""
+    if y.shape[1] == 1:
+        return [(0, True), (0, False)]
+    changes, means = _smoothed(np.diff(y, axis=0), _WIDTHS[1]), _smoothed(y[1:], _WIDTHS[1])
+    positions = [i for i in (0, 1) if abs(np.corrcoef(changes[:, i], means[:, 1 - i])[0, 1]) > _SAME_MOTION]
+    return [(i, True) for i in positions[:1]] or [(0, False), (1, False)]
 
 
 def _at_width(

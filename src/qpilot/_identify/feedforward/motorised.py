@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from qpilot._data.dataset import Dataset
-from qpilot._findings import Finding
+from qpilot._findings import Finding, Refusal
 from qpilot._identify.feedforward.history import History
 from qpilot._identify.feedforward.motor import MATTERS, MotorFit, evidence
 from qpilot._identify.feedforward.motor_filter import (
@@ -21,8 +21,9 @@ from qpilot._identify.feedforward.motor_filter import (
     SURPRISE,
     WEIGHT,
 )
+from qpilot._identify.feedforward.motor_guess import NEAR_REST
 from qpilot._identify.feedforward.motor_plant import motor_plant
-from qpilot._identify.feedforward.plants import Estimator, everywhere
+from qpilot._identify.feedforward.plants import Estimator, attempt, errors, everywhere
 from qpilot._identify.identified import Identified
 from qpilot._types import Floats
 
@@ -30,7 +31,6 @@ _EVIDENCE = 30.0  # the fall in misfit that friction or gravity must bring
 _AS_GOOD = 1.1  # the variance of the motor's errors, over a general linear predictor's
 _PROMPT, _PROMPT_SHARE = 3.75, 0.1  # a delay of fewer rows, or of a smaller share of the time constant
 _ROUNDING = 0.1  # of a row: a delay this near to the next whole number is that
-_NEAR_REST = 0.4  # of the largest input; a log that stays above it cannot show where the plant would rest
 _MOST_FRICTION = 0.15  # of the largest input; a greater intercept is a process's operating point
 
 
@@ -38,16 +38,17 @@ def identify_motor(
     data: Dataset,
     fitted: Dataset,
     fit: MotorFit,
+    plain: Identified | Refusal,
     identify: Estimator,
     rng: np.random.Generator,
     purpose: str,
 ) -> Identified | None:
-    """None if it is no motor. `fitted` is the part of the data that the fit comes from."""
+    """None if it is no motor. `fitted` is the part of the data that the fit comes from, and `plain` the linear fit."""
     rows, guess = fit.filter(data)(fit.theta), fit.guess
     friction, weight, p = fit.sign * rows[FRICTION], fit.sign * rows[WEIGHT], rows[POSITION]
     spring = float(fit.sign * fit.theta[SPRING])
 
-    # An optimal gain also runs with nothing cancelled, so its plant keeps the straight part of the weight.
+    # An optimal law is also taken as a linear system alone, so its plant keeps the straight part of the weight.
     y_op = data.centre[guess.output]
     slope = float(np.cov(weight, p)[0, 1] / p.var(ddof=1)) if np.ptp(weight) else 0.0
     stiffness = spring if purpose == "tuning" else slope
@@ -70,11 +71,13 @@ def identify_motor(
     ):
         return None
 
-    if is_whole and data.p == 1 and purpose != "states":
+    if is_whole and data.p == 1:
         point = np.array([y_op, u_op + (0 if guess.is_position else motor.kv * y_op)])
-        plant = motor_plant(data, linear, fit, stiffness, point, rng)
-    else:
-        plant = identify(linear, rng)
+        plant: Identified | Refusal = motor_plant(data, linear, fit, stiffness, point, rng)
+    elif errors(plant := attempt(identify, linear, rng)) > errors(plain) / _AS_GOOD:
+        return None
+    if isinstance(plant, Refusal) or plant.flaw:
+        return None
     finding = Finding(
         "motor", output=data.y_names[guess.output], is_position=guess.is_position, **motor.figures()
     )
@@ -104,8 +107,8 @@ def _misfits(
     )
     history = History(alone, (max(int(fit.theta[DELAY]) - 1, 0),))
     inputs, forces = history.of_inputs(unit.u), history.past(cancelled[:, None] / data.spread[-1], 0)[..., 0]
-    errors = surprises[history.rows, None] / data.spread[output] / np.sqrt(_AS_GOOD)
-    return history.misfit(inputs), history.misfit(inputs, forces), history.misfit_of(errors, len(fit.free))
+    own = surprises[history.rows, None] / data.spread[output] / np.sqrt(_AS_GOOD)
+    return history.misfit(inputs), history.misfit(inputs, forces), history.misfit_of(own, len(fit.free))
 
 
 def _is_plain_motor(data: Dataset, fit: MotorFit, load: Floats) -> bool:
@@ -115,6 +118,6 @@ def _is_plain_motor(data: Dataset, fit: MotorFit, load: Floats) -> bool:
         SPRING not in fit.free
         and (theta[DELAY] < _PROMPT or theta[DELAY] * theta[KV] < _PROMPT_SHARE * theta[KA])
         and abs(load.mean()) <= MATTERS * largest
-        and np.abs(data.u).min() <= _NEAR_REST * largest
+        and np.abs(data.u).min() <= NEAR_REST * largest
         and theta[KS] <= _MOST_FRICTION * largest
     )

@@ -76,7 +76,9 @@ class Rig:
     drift: float = 0.0  # the pole of a slow disturbance at the inputs, if there is one
     log: tuple = ()  # t, y and u
     weights: tuple = ()  # the diagonals of Q and R
-    noise: dict = field(default_factory=dict)  # standard deviations: `sensor`, `push` and `drift`
+    size: dict = field(
+        default_factory=dict
+    )  # of the `sensor` noise, `push`, `drift`, `friction` and `backlash`
 
     @cached_property
     def sampled(self):
@@ -93,8 +95,35 @@ class Rig:
             )
         return F, G, C, cost
 
+    @np.errstate(all="ignore")
+    def run(self, control, rows, seed):
+        """y and u, from rest. `control` takes the row, the true state, the readings and the last input."""
+        (F, G, C, _), size, speed, rng = self.sampled, self.size, self.n // 2, np.random.default_rng(seed)
+        pushes, white = rng.standard_normal((2, rows, self.plant.m)), rng.standard_normal((rows, self.p))
+        x, y, u, geared, load = np.zeros(len(F)), 0 * white, 0 * pushes[0], 0.0, 0.0
+        for k in range(rows):
+            y[k] = np.where(k % self.hold, y[k - 1], C @ x + size["sensor"] * white[k])
+            if self.fault == "differenced speed":
+                y[k, speed:] = (y[k, :speed] - y[k - 1, :speed]) / self.dt
+            u[k] = control(k, x, y[k], u[k - 1])
+            geared = np.clip(geared, u[k] - size["backlash"], u[k] + size["backlash"])
+            load = self.drift * load + np.sqrt(1 - self.drift**2) * size["drift"] * pushes[1, k]
+            force = geared + size["push"] * pushes[0, k] + load
+            if friction := size["friction"]:  # Coulomb's: it stops the first moving part if it can
+                force -= np.clip((F[speed] @ x + G[speed] @ force) / G[speed, 0], -friction, friction)
+            x = F @ x + G @ force
+        return y, u
+
+    def is_held_by(self, controller):
+        """Its linear law is stable, and on a nonlinear rig its steps stay within thrice the log's range."""
+        if self.fault in ("friction", "backlash"):
+            y, _ = self.run(lambda k, x, y, u: controller.step(y), 1500, seed=0)
+            if not (np.abs(y - controller.y_op) < 3 * np.ptp(self.log[1], axis=0)).all():
+                return False
+        return self.is_stable(controller.state_space())
+
     def is_stable(self, controller):
-        """Under A, B, C, D from y to u. Friction and backlash are bounded, so the linear part decides."""
+        """Under A, B, C, D from y to u, with any stale readings."""
         (F, G, H, _), (A, B, C, D) = self.sampled, controller
         n, size = len(F), len(F) + len(A)
         cycle = np.eye(size + self.p)
@@ -153,13 +182,13 @@ class Rig:
     def output_excess(self, controller):
         """Of the mean cost under the rig's own noise, over the LQG optimum's, which counts as 2% of J at least."""
         (F, G, C, _), (Q, R), m = self.sampled, self.weights, self.plant.m
-        W = self.noise["push"] ** 2 * G @ G.T
+        W = self.size["push"] ** 2 * G @ G.T
         if self.drift:
             F = np.block([[F, G], [np.zeros((m, len(F))), self.drift * np.eye(m)]])
-            W = scipy.linalg.block_diag(W, (1 - self.drift**2) * self.noise["drift"] ** 2 * np.eye(m))
+            W = scipy.linalg.block_diag(W, (1 - self.drift**2) * self.size["drift"] ** 2 * np.eye(m))
             G, C = np.pad(G, ((0, m), (0, 0))), np.pad(C, ((0, 0), (0, m)))
         y, u = np.sqrt(Q), np.sqrt(R)  # in these units Q = R = I
-        truth = lqg.Truth(F, G / u, y[:, None] * C, W, np.diag((y * self.noise["sensor"]) ** 2), 0 * C.T)
+        truth = lqg.Truth(F, G / u, y[:, None] * C, W, np.diag((y * self.size["sensor"]) ** 2), 0 * C.T)
         A, B, C, D = controller
         cost, least = truth.cost((A, B / y, u[:, None] * C, u[:, None] * D / y)), truth.least_cost
         return (cost - least) / max(least, 0.02 * (least + np.trace(truth.V))) if least < np.inf else np.nan
@@ -237,36 +266,27 @@ def _probe(rig, rng, rows):
 
 
 def _logged(rig, rng):
-    (F, G, C, _), m, p = rig.sampled, rig.plant.m, rig.p
     rows, push = round(between(rng, 600, 4000)), between(rng, 0.03, 0.3)
-    probe, wander = _probe(rig, rng, rows), between(rng, 0.1, 0.4) * bool(rig.drift)
-    pushes, slow, white = rng.standard_normal((2, rows, m)), np.zeros(m), rng.standard_normal((rows, p))
-    friction = between(rng, 0.03, 0.25) * (rig.fault == "friction")
-    play = between(rng, 0.03, 0.25) * (rig.fault == "backlash")
-    controller_seed, speed = rng.integers(2**32), rig.n // 2
+    probe, p, speed = _probe(rig, rng, rows), rig.p, rig.n // 2
+    size = {"push": push, "sensor": np.zeros(p)}
+    for fault, (low, high) in {
+        "drift": (0.1, 0.4),
+        "friction": (0.03, 0.25),
+        "backlash": (0.03, 0.25),
+    }.items():
+        size[fault] = between(rng, low, high) * (rig.fault == fault)
+    seed = rng.integers(2**32)
 
-    def run(sensor):
-        control = _own_controller(rig, np.random.default_rng(controller_seed))
-        x, y, u, geared, load = np.zeros(len(F)), np.zeros((rows, p)), np.zeros((rows, m)), 0.0, slow
-        for k in range(rows):
-            y[k] = np.where(k % rig.hold, y[k - 1], C @ x + sensor * white[k])
-            if rig.fault == "differenced speed":
-                y[k, speed:] = (y[k, :speed] - y[k - 1, :speed]) / rig.dt
-            u[k] = probe[k] + control(x, y[k], u[k - 1])
-            geared = np.clip(geared, u[k] - play, u[k] + play)
-            load = rig.drift * load + np.sqrt(1 - rig.drift**2) * wander * pushes[1, k]
-            force = geared + push * pushes[0, k] + load
-            if friction:  # Coulomb's: it stops the first moving part if it can
-                force -= np.clip((F[speed] @ x + G[speed] @ force) / G[speed, 0], -friction, friction)
-            x = F @ x + G @ force
-        return y, u
+    def logged(rig):
+        own = _own_controller(rig, np.random.default_rng(seed))
+        return rig.run(lambda k, x, y, u: probe[k] + own(x, y, u), rows, seed)
 
-    clean = run(np.zeros(p))[0]
+    clean = logged(replace(rig, size=size))[0]
     sensor = between(rng, 0.001, 0.05) * clean.std(axis=0)
     if rig.fault == "differenced speed":  # an encoder is fine beside one row's movement
         sensor[:speed] = between(rng, 0.005, 0.15) * np.diff(clean[:, :speed], axis=0).std(axis=0)
-    with np.errstate(all="ignore"):
-        y, u = run(sensor)
+    rig = replace(rig, size=size | {"sensor": sensor})
+    y, u = logged(rig)
     if not np.abs(y).max() < 1e3 * np.abs(clean).max() < 1e9:  # its own controller lost it: take another log
         return _logged(replace(rig, hold=np.maximum(rig.hold - 1, np.minimum(rig.hold, 2))), rng)
     t = rig.dt * np.arange(rows)
@@ -276,6 +296,4 @@ def _logged(rig, rng):
         u = u[np.maximum(np.arange(rows) - (np.arange(rows) - rng.integers(every)) % every, 0)]
     if rig.fault == "late stamps":
         t += rig.dt * rng.uniform(0.3, 0.95, rows) * (rng.random(rows) < between(rng, 0.01, 0.1))
-    return replace(
-        rig, log=(t, y, u), weights=weights, noise={"sensor": sensor, "push": push, "drift": wander}
-    )
+    return replace(rig, log=(t, y, u), weights=weights)

@@ -154,6 +154,8 @@ def predicted_states(model: StateSpace, data: Dataset) -> Floats:
 def _diagonalised(gram: Floats) -> tuple[Floats, Floats]:
     """D and c with D' gram D = diag(c), over the directions that the data see."""
     scale = np.sqrt(np.maximum(np.diag(gram), _LEAST_CURVATURE))
-    curvatures, directions = np.linalg.eigh(gram / np.outer(scale, scale))
+    with np.errstate(all="ignore"):  # a predictor that diverges between sparse readings leaves only rounding
+        correlations = np.nan_to_num(gram / np.outer(scale, scale)).clip(-1, 1)
+    curvatures, directions = np.linalg.eigh(correlations)
     seen = curvatures > _UNSEEN * max(curvatures[-1], 1)
     return directions[:, seen] / scale[:, None], curvatures[seen]

@@ -56,6 +56,10 @@ def fit(
     if _still_fits(sharp.mean, found):
         posterior = sharp
     errors = posterior.errors(2 * SAMPLES, rng)
+    if found.unmeasured.any():
+        errors += _sandwich_errors(
+            posterior, found, rng.standard_normal((2 * SAMPLES, len(found.optimum.scatter)))
+        )
     errors = errors[np.argsort(_has_unseen_growth(posterior.mean + errors, found), kind="stable")[:SAMPLES]]
     if found.secant is not None:  # neither the tangent nor the straight line is the whole truth
         errors[..., :-1] += rng.uniform(-0.5, 0.5, (SAMPLES, 1, 1)) * found.secant
@@ -110,6 +114,15 @@ def _still_fits(parameters: Floats, found: Structure) -> bool:
     loss = likelihood.evaluate(found.data, replace(best.parameters, matrix=moved)).loss
     expected = _LOSS_PER_ENTRY * parameters.size + 2 * parameters.size**0.5
     return bool(loss - best.likelihood.loss < expected * found.temperature)
+
+
+def _sandwich_errors(posterior: Gaussian, found: Structure, white: Floats) -> Floats:
+    """Errors in the directions in which stretches of the log disagree, as they do under a drifting disturbance."""
+    slopes = found.optimum.scatter.reshape(-1, *found.optimum.parameters.matrix.shape)[
+        ..., plant_columns(found.data)
+    ]
+    steps = slopes.reshape(len(slopes), -1) @ posterior.root @ posterior.root.T / found.temperature
+    return (white @ steps).reshape(-1, *posterior.mean.shape)
 
 
 def _has_unseen_growth(plants: Floats, found: Structure) -> Bools:

@@ -32,6 +32,7 @@ class Optimum:
     information: Floats  # Fisher's, for the flattened parameter matrix
     prior: Prior
     dispersion: float  # how much stretches of the log disagree with the fit; near 1 if the model is right
+    scatter: Floats  # of the slope, in each of those stretches
 
     @property
     def parameters(self) -> Parameters:
@@ -77,7 +78,13 @@ def climb(data: Dataset, start: Parameters, prior: Prior | None = None, to_beat:
             fisher, _ = information(data, here.parameters, stride)
 
     fisher, slopes = information(data, here.parameters)
-    return Optimum(here, fisher, prior, _dispersion(fisher, prior, slopes) + 2 * promise / size)
+    return Optimum(
+        here,
+        fisher,
+        prior,
+        _dispersion(fisher, prior, slopes) + 2 * promise / size,
+        slopes - slopes.mean(axis=0),
+    )
 
 
 def resume(data: Dataset, earlier: Optimum) -> Optimum:

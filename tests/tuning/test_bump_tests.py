@@ -86,6 +86,12 @@ def test_evenly_spaced_steps_are_not_taken_for_a_dead_time(rig):
     )
 
 
+def test_one_step_in_a_long_log_of_a_slow_plant(rig):
+    true, u = rig([0.8], [3000, 1], 600), np.repeat([0.0, 15], [2000, 15_000])
+    model = fitted(true.respond(u, 0.05), u).nominal
+    assert response(model, 1e-3).item() == pytest.approx(true.at([1e-3])[0], rel=0.01)
+
+
 def test_a_faulty_log_that_starts_in_motion(rig):
     true = rig([2], [80, 1], 10)
     y = np.round(true.respond(THREE_STEPS, 0.02) * 20) / 20

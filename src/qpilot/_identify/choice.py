@@ -33,7 +33,8 @@ def _better_fit(data: Dataset, rng: np.random.Generator) -> Identified:
     is_stepped = moves.min() <= min(len(data) / _ROWS_PER_MOVE, _MANY_MOVES)
     if data.p * data.m > _MOST_PATHS or not (is_stepped or bumps.longest_wait(data) > _LONG_WAIT):
         return general.identify(data, rng)
-    tied = diagnostics.tied_input(data.standardised().busiest(SEARCHED_ROWS))
+    stride = len(data) // SEARCHED_ROWS + 1 if is_stepped else 1  # a few stretches could miss every step
+    tied = diagnostics.tied_input(bumps.averaged(data.standardised(), stride).busiest(SEARCHED_ROWS))
     # Only a full model of the noise is safe under feedback, and a sine is no bump test.
     if (tied and tied.code == "output-feedback") or excitation.too_few_sines(data, 1):
         return general.identify(data, rng)

@@ -169,7 +169,7 @@ In Python, the limits add {1e3 * building:.0f} ms to building the first controll
 Next are {len(RANDOM_SEEDS)} random rigs, on seeds that set no constant, of which {refused} gave no controller. Their
 families are {", ".join(FAMILIES)}. Each has limits on its inputs and
 outputs, most have one on the rate, and one of three setpoints lies beyond a limit. An output has not settled if it ends
-more than 0.05 from its setpoint or limit, which is about 1.
+more than 0.05 from its setpoint or limit, which is about 1. That includes a weaker rig whose input cannot reach it.
 
 {on_others}
 """

@@ -79,6 +79,13 @@ def test_a_setpoint_step_hardly_overshoots(true, result):
     assert 0.999 < y[-1] - REST[0] <= y.max() - REST[0] < 1.035
 
 
+def test_the_noise_of_a_filtered_sensor_counts_too(true):
+    noise = signal.lfilter([0.1], [1, -0.9], np.random.default_rng(0).normal(0, 0.5, len(STEPS)))
+    C = law_response(qpilot.tune(1.0, true.respond(STEPS) + noise, STEPS).controller())
+    command = 0.05 / (1 - 0.9 * np.exp(-1j * OMEGA)) * C / (1 + true.at(OMEGA) * C)
+    assert np.sqrt(np.trapezoid(np.abs(command) ** 2, OMEGA) / np.pi) / np.ptp(STEPS) < 0.06
+
+
 def test_the_present_pid_is_scored_beside_them(true, result):
     assert result.scores["present"].ms == pytest.approx(
         peak_and_noise(true, pid_response(-0.5, -0.01, 0, 0))[0], rel=0.01

@@ -27,7 +27,7 @@ def fill_controller(law: ControlLaw, page: Page) -> None:
     """For a law that has two modes."""
     tracking = Loop.of(law, law.tracking)
     regulating = replace(Loop.of(law, law.regulating), responses=tracking.responses)
-    fill_frequencies({"With a setpoint": tracking, "With none": regulating}, page)
+    fill_frequencies({"With a setpoint": tracking, "Without one": regulating}, page)
     fill_steps({"Controller": law}, page)
 
 

@@ -11,13 +11,13 @@ from qpilot._report.signals import fill_data
 from qpilot._results.states import LQRResult
 
 TITLE = "A gain learned from a log"
-_SHOWN = 6  # states in the response
+_SHOWN = 4  # states in the response
 
 
 def draw(result: LQRResult, figure: Figure) -> None:
-    poles, response = figure.subplots(1, 2, width_ratios=(2, 3))
-    _draw_poles(result, poles)
-    _draw_response(result, response)
+    grid = figure.add_gridspec(min(result.model.n, _SHOWN), 2, width_ratios=(2, 3))
+    _draw_poles(result, figure.add_subplot(grid[:, 0]))
+    _draw_response(result, [figure.add_subplot(grid[row, 1]) for row in range(grid.nrows)])
 
 
 def fill(result: LQRResult, page: Page) -> None:
@@ -32,7 +32,7 @@ def fill(result: LQRResult, page: Page) -> None:
         "Left: the poles, without and with the gain. Right: the return to the operating point under "
         "K_sampled, from a start at which each state is off by its spread in the log."
     )
-    with page.figure(caption, 4) as figure:
+    with page.figure(caption, 4.5) as figure:
         draw(result, figure)
     fill_controller(result.law(), page)
 
@@ -78,7 +78,7 @@ def _draw_poles(result: LQRResult, axes: Axes) -> None:
     axes.legend()
 
 
-def _draw_response(result: LQRResult, axes: Axes) -> None:
+def _draw_response(result: LQRResult, panels: list[Axes]) -> None:
     plant, n = result.identified, result.model.n
     loop, K = Gain(result.K_sampled, n).around(result.model)
     closed = loop.F - loop.G @ K
@@ -88,8 +88,10 @@ def _draw_response(result: LQRResult, axes: Axes) -> None:
     path = [np.pad(plant.spread[:n], (0, loop.n - n))]
     for _ in range(max(int(settling / stride), 10)):
         path.append(jump @ path[-1])
-    shares = np.array(path)[:, :n] / plant.spread[:n]
-    for name, share in zip(plant.output_names[:_SHOWN], shares.T, strict=False):
-        axes.plot(np.arange(len(share)) * stride * result.dt, share, label=label(name))
-    axes.set(xlabel="time (s)", ylabel="deviation, in spreads", title="Closed-loop response")
-    axes.legend()
+    states = result.x_op + np.array(path)[:, :n]
+    for axes, name, state in zip(panels, plant.output_names, states.T, strict=False):
+        axes.plot(np.arange(len(state)) * stride * result.dt, state)
+        axes.set_ylabel(label(name))
+        axes.tick_params(labelbottom=axes is panels[-1])
+    panels[0].set_title("Closed-loop response")
+    panels[-1].set_xlabel("time (s)")

@@ -14,11 +14,11 @@ from scipy.special import sici
 from qpilot._control_law.loop import Loop, Responses, solved
 from qpilot._identify.identified import Identified
 from qpilot._linear.frequency import Complexes, Frequencies
-from qpilot._types import Bools, Floats, Ints
+from qpilot._types import TINY, Bools, Floats, Ints
 
 # Radians of a dead time's phase: how far its ripple is followed, and how closely.
 _RIPPLE, _RIPPLE_STEP = 50, 0.25
-_SENSOR_BAND = 0.4  # radians a sample; slower noise counts as the sensor's only up to its level here
+_SENSOR_BAND = 0.4  # radians a sample; above it, all noise is the sensor's
 _LEAST_NOISE = 1e-3  # of an output's spread, so that an exact log has a limit too
 _TIME_RATIO, _LONGEST = 1.04, 300  # between the times of a response; and the last, over the log's length
 _FEEBLE = 0.01  # a lasting effect of less than this, in spreads for a spread, holds no output
@@ -73,9 +73,13 @@ class Goal:
     def noise(self) -> Complexes:
         """From white noise to the readings, with each frequency weighted so that summed squares are a variance."""
         model, shaping = self.plant.nominal, self.responses.noise
-        spectrum = (shaping @ model.noise @ shaping.conj().mT).real + model.sensor_noise
-        spectrum = spectrum[np.maximum(np.arange(len(self.omega)), np.searchsorted(self.omega, _SENSOR_BAND))]
-        levels = np.maximum(spectrum.diagonal(0, 1, 2), (_LEAST_NOISE * self.plant.y_spread) ** 2)
+        spectrum = ((shaping @ model.noise @ shaping.conj().mT).real + model.sensor_noise).diagonal(0, 1, 2)
+        # Slow noise is drift, which the inputs should answer. But noise that still falls at the top of the band has
+        # been filtered, and is the sensor's own for as far again below it.
+        level = spectrum[np.searchsorted(self.omega, _SENSOR_BAND)]
+        highest = level * np.maximum(level / (spectrum[-1] + TINY), 1)
+        levels = np.where(self.omega[:, None] < _SENSOR_BAND, np.minimum(spectrum, highest), spectrum)
+        levels = np.maximum(levels, (_LEAST_NOISE * self.plant.y_spread) ** 2)
         return np.sqrt(levels * self.responses.grid.weights[:, None])[:, None] + 0j
 
     @cached_property

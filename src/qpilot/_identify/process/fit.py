@@ -19,6 +19,7 @@ _ROUNDS, _NO_GAIN = 25, 0.1  # a smaller fall in misfit is nothing beside a para
 _DAMPINGS = (1e-9, 1e-6, 1e-4, 1e-2, 1.0)  # Marquardt's, tried in turn
 _LONGEST_STEP = 1.0  # in a logarithm
 _ECHO_PRICE = 15  # in parameters, of a dead time that could pass one input off as another
+_MIXED_PRICE = 4  # of an output that integrates one input and not another
 _ECHO, _NEAR = 0.3, (0.75, 1.5)  # a correlation between two inputs' moves, and the dead times around its lag
 _DRIFT_TOLERANCE, _DRIFT_TRIALS = 0.1, 120
 
@@ -137,6 +138,7 @@ class Fit:
         starts = 0 if self.transients is None else self.transients.shape[1] * len(record.runs)
         echoes = sum(bool(record.echoes[path.input, min(int(path.delay), rows - 1)]) for path in self.paths)
         unknowns = sum(path.unknowns for path in self.paths) + starts + _ECHO_PRICE * echoes
+        unknowns += _MIXED_PRICE * (len({path.integrates for path in self.paths}) > 1)
         return self.misfit + self.price * unknowns + sum(path.surprise(rows) for path in self.paths)
 
     def whitened(self, columns: Sequence[Floats]) -> Floats:

@@ -61,8 +61,11 @@ def covers(loop, finding):
 def measure(loop):
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Badly conditioned")  # the judge's own conversion
+        start = time.process_time()
         rule = loop.rule_of_thumb()
+        middle = time.process_time()
         rivals = {"SIMC": loop.score(loop.pid(*rule)), "best": loop.score(loop.pid(*loop.best_pid(rule)))}
+        rivals["seconds"] = middle - start, time.process_time() - middle
         return rivals | {name: trial(loop, single) for name, single in TESTS.items()}
 
 
@@ -78,7 +81,7 @@ def row(results, test, name):
         np.median([score.command_noise for score in scores]),
     )
     cells = [test, name, len(results) - len(given), sum(not score.stable for score in scores)]
-    cells += [float(np.median(peaks)), float(peaks.max())]
+    cells += [float(np.median(peaks)), float(peaks.max()), int((peaks > 2).sum())]
     if name == "LQG":
         return [*cells, "", "", "", ""]
     over_best = [score.load_error / each["best"].load_error for score, each in given]
@@ -93,22 +96,15 @@ def row(results, test, name):
 
 
 def text(results):
-    header = [
-        "Log",
-        "Controller",
-        "Refused",
-        "Unstable",
-        "Median Ms",
-        "Worst Ms",
-        "Median noise over its limit",
-    ]
-    header += ["Error over the best PID's", "At worst", "Lead over SIMC"]
+    header = ["Log", "Controller", "Refused", "Unstable", "Median Ms", "Worst Ms", "Ms above 2"]
+    header += ["Median noise over its limit", "Error over the best PID's", "At worst", "Lead over SIMC"]
     rows = [row(results, test, name) for test in TESTS for name in ("Printed PID", "Full controller", "LQG")]
     trials = [each[test] for each in results for test in TESTS]
     stated, seconds = (
         [is_true for each in trials for is_true in each.get("stated", ())],
         [each["seconds"] for each in trials if "seconds" in each],
     )
+    rule, search = np.median([each["seconds"] for each in results], axis=0)
     return f"""\
 {len(results)} loops from nine families after Åström and Hägglund's test batch: lags, dead times of up to 143
 samples, integrators, an inverse response and a resonance. Each log has sensor noise of 0.2% to 2% of the response,
@@ -124,7 +120,8 @@ below 1. SIMC is Skogestad's PI rule, on one lag and a dead time fitted to the t
 
 Of {len(stated)} dead times that were stated, {sum(stated)} hold the true one within their range and one sample.
 `tune` takes {np.median(seconds):.2f} s of processor time in the median, and at most {max(seconds[1:]):.1f} s, on
-logs of 120 to 1,950 rows.
+logs of 120 to 1,950 rows. SIMC's fit takes {rule:.2f} s, and the search for the best PID, which is told the process,
+{search:.2f} s.
 """
 
 

@@ -1,6 +1,6 @@
 """A tuned loop: the best controller of any order, and the best PID."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
@@ -62,20 +62,8 @@ def checked_pid(numbers: ArrayLike | None, inputs: int) -> Gains | None:
 class PID(Gains):
     """u = kp (b r − y) + ki ∫ (r − y) dt − kd s y / (1 + tf s), with time in seconds, by backward differences."""
 
-    plant: Identified = field(kw_only=True, repr=False)
-
-    def controller(
-        self,
-        setpoint: ArrayLike | None = None,
-        u_limits: Limits | None = None,
-        *,
-        rate_limits: ArrayLike | None = None,
-        y_limits: Limits | None = None,
-    ) -> "Controller":
-        """This PID with anti-windup, a bumpless start and any feedforward."""
-        return _controller(
-            law_of(self.plant, [self]), setpoint, u_limits, rate_limits=rate_limits, y_limits=y_limits
-        )
+    # Called with a setpoint and limits, it gives this PID with anti-windup, a bumpless start and any feedforward.
+    controller: Callable[..., "Controller"] = field(kw_only=True, repr=False, compare=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -130,7 +118,7 @@ class TuneResult(PlantResult):
     @property
     def pid(self) -> PID | None:
         """The best PID, if the plant has one input and a PID can hold it."""
-        return PID(**asdict(self.pids[0]), plant=self.identified) if len(self.pids) == 1 else None
+        return PID(**asdict(self.pids[0]), controller=self.pid_controller) if len(self.pids) == 1 else None
 
     def keeps_limits(self, name: str) -> bool:
         """Whether the law with this name in `scores` does."""

@@ -4,6 +4,7 @@ import importlib.util
 import time
 import warnings
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -16,11 +17,11 @@ WEIGHTS = 1, 10, 100  # of the response to a bump, beside the bump, for `learn_o
 TESTS = {"Three bumps": False, "One step": True}
 
 
-def loops(data: Path):
+def processes(data: Path):
     """The process loops and their judge, which lie beside the data."""
     spec = importlib.util.spec_from_file_location("processes", data.parent / "rigs" / "processes.py")
     spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
-    return [module.draw(seed) for seed in SEEDS]
+    return module
 
 
 def trial(loop, single):
@@ -58,7 +59,8 @@ def covers(loop, finding):
     return low / loop.dt - 1.001 <= loop.delay <= high / loop.dt + 1.001
 
 
-def measure(loop):
+def measure(module, seed):
+    loop = module.draw(seed)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Badly conditioned")  # the judge's own conversion
         start = time.process_time()
@@ -66,6 +68,8 @@ def measure(loop):
         middle = time.process_time()
         rivals = {"SIMC": loop.score(loop.pid(*rule)), "best": loop.score(loop.pid(*loop.best_pid(rule)))}
         rivals["seconds"] = middle - start, time.process_time() - middle
+        with mock.patch.object(module, "COMMAND_NOISE", module.COMMAND_NOISE / 2):
+            rivals["as quiet"] = loop.score(loop.pid(*loop.best_pid(rule)))
         return rivals | {name: trial(loop, single) for name, single in TESTS.items()}
 
 
@@ -104,6 +108,8 @@ def text(results):
         [is_true for each in trials for is_true in each.get("stated", ())],
         [each["seconds"] for each in trials if "seconds" in each],
     )
+    pids = [(each["One step"].get("Printed PID"), each["as quiet"]) for each in results]
+    fair = mean([ours.load_error / best.load_error for ours, best in pids if ours])
     rule, search = np.median([each["seconds"] for each in results], axis=0)
     return f"""\
 {len(results)} loops from nine families after Åström and Hägglund's test batch: lags, dead times of up to 143
@@ -118,6 +124,7 @@ below 1. SIMC is Skogestad's PI rule, on one lag and a dead time fitted to the t
 
 {table(header, rows)}
 
+Beside the best PID that is held to its own limit on noise, the PID from one step has {fair:.2f} times the error.
 Of {len(stated)} dead times that were stated, {sum(stated)} hold the true one within their range and one sample.
 `tune` takes {np.median(seconds):.2f} s of processor time in the median, and at most {max(seconds[1:]):.1f} s, on
 logs of 120 to 1,950 rows. SIMC's fit takes {rule:.2f} s, and the search for the best PID, which is told the process,
@@ -126,4 +133,5 @@ logs of 120 to 1,950 rows. SIMC's fit takes {rule:.2f} s, and the search for the
 
 
 def run(data: Path) -> str:
-    return text([measure(loop) for loop in loops(data)])
+    module = processes(data)
+    return text([measure(module, seed) for seed in SEEDS])

@@ -21,6 +21,7 @@ _RIPPLE, _RIPPLE_STEP = 50, 0.25
 _SENSOR_BAND = 0.4  # radians a sample; above it, all noise is the sensor's
 _LEAST_NOISE = 1e-3  # of an output's spread, so that an exact log has a limit too
 _TIME_RATIO, _LONGEST = 1.04, 300  # between the times of a response; and the last, over the log's length
+_FLATTEST = 0.25  # of a curve's mean slope; a flatter stretch is a deadband, which the command only crosses
 _FEEBLE = 0.01  # a lasting effect of less than this, in spreads for a spread, holds no output
 _SLOWEST = 0.3  # radians over the log's length; no loop is slower
 KEPT = 1.02  # a figure within this factor of its limit keeps it
@@ -54,7 +55,12 @@ class Goal:
         self.responses = Responses(plant, omega=np.union1d(omega[~is_thinned], ripple[ripple < np.pi]))
         self.omega = self.responses.grid.omega
         self.units = plant.u_spread / plant.y_spread[:, None]  # the factors that put P in spreads
-        self.ranges = plant.u_range[1] - plant.u_range[0]
+        self.ranges = plant.u_range[1] - plant.u_range[0]  # of each input, as the model's own input sees it
+        for j, curve in enumerate(
+            plant.curves
+        ):  # where a curve is flat, the command moves more than its effect
+            slopes = (np.diff(curve.effects) / np.diff(curve.commands))[1:-1]
+            self.ranges[j] *= max(slopes.min(initial=1), _FLATTEST)
 
     @cached_property
     def lasting(self) -> Floats:

@@ -20,7 +20,7 @@ from qpilot._types import TINY, Floats, Ints
 Factors = tuple[Complexes, Complexes]
 
 PRICES = np.array([20.0, 4.0])  # in log error, of passing the limits on log Ms and on log noise
-_AIM = 0.997  # of a limit, since a peak may lie between two frequencies
+_AIM = 0.999  # of a limit, since a peak may lie between two frequencies
 _UNSTABLE = 1e3  # the cost of an unstable law, from which the line search backs off
 _ROUNDED = 1e-3  # of the largest error: below this, |y| is rounded off
 # Of each pass; the samples that must keep the limits are chosen before each.

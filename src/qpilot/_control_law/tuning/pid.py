@@ -19,10 +19,10 @@ _SPEED_RATIO = 1.5  # between the crossover frequencies from which the search ma
 _SHAPES = (5.0, 0.3, 0.05), (0.3, 0.2, 0.2), (5.0, 1.5, 0.2), (1.5, 0.1, 0.1)
 _NUDGE, _WIDEST = 1e-6, 12.0  # of a logarithm: for its derivative, and how far it may stray
 _STARTS = 2
-_WORTH_A_DERIVATIVE = 0.02  # the share of the error that it must save
+_WORTH_A_DERIVATIVE = 0.01  # the share of the error that it must save
 _NO_FILTER = 0.002  # samples
 # With b = 0, the overshoot is the load error's swing past zero; this weight leaves about 2% of it.
-_REBOUND = 3.0
+_REBOUND = 2.0
 _WEIGHTS = np.linspace(1, 0, 21)
 
 

@@ -12,7 +12,7 @@ from benchmarks.markdown import table
 from benchmarks.small_rigs import VOLTS, MotorRig, Oven, equal_percentage, held, probed, record
 
 TITLE = "Feedforward"
-SEED, ARMS = 200, 8
+SEED, ARMS = 400, 8
 _PREVIEW = 50  # rows
 
 
@@ -120,18 +120,20 @@ feedforward ahead by that much. `lqr` has Bryson's weights for 0.05 rad and 12 V
 
 
 def disturbance_errors(oven, learn):
-    """The summed error in the 300 s after a step in the draught, measured and not."""
+    """The summed error that a step in the draught causes in 300 s, measured and not."""
     u = qpilot.design_probe(30, 70, 1, 2000, rng=oven.seed)[1][:, 0]
     d = np.repeat(np.random.default_rng(oven.seed).uniform(-5, 5, 40), 50)
-    result, errors = learn(1, record(replace(oven), u, d), u, 10, 1, d), []
-    for is_measured in (True, False):
-        controller, rig, total = result.controller(50, (0, 100)), replace(oven, seed=oven.seed + 1), 0.0
+    result = learn(1, record(replace(oven), u, d), u, 10, 1, d)
+
+    def path(size, is_measured):
+        controller, rig, outputs = result.controller(50, (0, 100)), replace(oven, seed=oven.seed + 1), []
         for k in range(1100):
-            draught = 6.0 * (k >= 800)
+            draught = size * (k >= 800)
             rig.step(controller.step(rig.read(), d=draught if is_measured else None)[0], draught)
-            total += abs(rig.y - 50) * (k >= 800)
-        errors.append(total)
-    return errors
+            outputs.append(rig.y)
+        return np.array(outputs[800:])
+
+    return [np.abs(path(6.0, is_measured) - path(0.0, is_measured)).sum() for is_measured in (True, False)]
 
 
 def valve_swings(learn, seed=SEED):
@@ -161,7 +163,8 @@ def ovens():
     header = ["Command", "Error at 22 °C", "Valve's RMS swing, %", "Error at 77 °C", "Valve's RMS swing, %"]
     return f"""\
 An oven with a lag of 30 s and a dead time of 4 s meets a step in a draught. The figure is the summed error when the
-same controller is not given the draught, over that when it is. Both include the error from noise.
+same controller is not given the draught, over that when it is. Each is the difference from a run with the same
+noise and no draught.
 
 {table(["The draught's path", *LEARNERS], rows)}
 

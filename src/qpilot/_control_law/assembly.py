@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from qpilot._control_law.cancelling import with_cancelling
 from qpilot._control_law.description import GATE_SPREADS, ControlLaw, Mode, Preview, Reach
 from qpilot._control_law.law import ObserverFeedback
-from qpilot._control_law.loop import Responses, factors, solved
+from qpilot._control_law.loop import Loop, Responses, factors, solved
 from qpilot._control_law.preview import preview_gains
 from qpilot._control_law.regulator import response_time
 from qpilot._identify.identified import Identified
@@ -124,7 +124,7 @@ def assembled(
 
     Z = motion(effort) if motion else 0 * E
     of_reference = of_setpoint + command(Z, 0 * N) * responses.grid.change[:, None, None]
-    gains = preview_gains(responses, command(H, np.eye(model.m)), of_reference, held, time)
+    gains = preview_gains(Loop(responses, X, Y), command(H, np.eye(model.m)), of_reference, held, time)
 
     # Where z comes to rest for constant y, r and v.
     drives = np.hstack([F @ M, E, G])

@@ -78,7 +78,7 @@ def _filter(law: ControlLaw, loop: Loop, effect: Complexes, wait: int) -> tuple[
     plant, grid, P, m = law.plant, loop.responses.grid, loop.responses.nominal, len(law.N)
     held = (np.eye(len(law.free)) - law.reach.miss) * ~law.free
     held = held if law.N.any() else np.diag(1.0 * ~law.free)
-    speed, effort_weight = bandwidth(loop.responses, held, law.response_time)
+    speed, effort_weight = bandwidth(loop, held, law.response_time)
 
     # A chain of equal all-pass sections stands for the wait. It is a plain delay line, if that is short.
     sections, radii = int(np.clip(wait, 0, _WAITS)), np.abs(np.linalg.eigvals(plant.nominal.F))

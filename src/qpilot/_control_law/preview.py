@@ -6,12 +6,13 @@ with none, and effort takes over above ω_b, so that corners, dead time and zero
 
 import numpy as np
 
-from qpilot._control_law.loop import Responses
+from qpilot._control_law.loop import Loop
 from qpilot._linear.frequency import Complexes
 from qpilot._types import Floats
 
-_QUICKER = 3.0  # ω_b, over the speed of the loop's own response to a setpoint...
+_QUICKER = 2.5  # ω_b, over the loop's bandwidth, or the speed of its response to a setpoint...
 _SMALL_MOVE = 0.1  # ... or where a spread of input moves y by this share of a spread, if that is higher
+_HALF_POWER = 0.5**0.5  # |T| at the loop's bandwidth
 _FASTEST = 1.2  # radians a sample
 _EXACT_BELOW = 0.003  # of ω_b; the weight on errors grows no further
 _AHEAD, _KNOT_SPACING = (
@@ -21,25 +22,28 @@ _AHEAD, _KNOT_SPACING = (
 _MOST_UNKNOWNS = 400
 
 
-def bandwidth(responses: Responses, held: Floats, time: float) -> tuple[float, float]:
+def bandwidth(loop: Loop, held: Floats, time: float) -> tuple[float, float]:
     """ω_b, and the spreads by which a spread of input moves the outputs that are held, at that frequency."""
+    responses = loop.responses
     plant, omega = responses.plant, responses.grid.omega
     moved = np.linalg.norm(held / plant.y_spread[:, None] @ responses.nominal * plant.u_spread, axis=(1, 2))
     own_time = max(time - 2 * max(plant.nominal.delay), 1.0)
     within_reach = omega[np.argmax(np.append(moved[:-1], 0) < _SMALL_MOVE)]
-    speed = min(max(_QUICKER / own_time, within_reach), _FASTEST, responses.faithful)
+    fed_back = np.linalg.norm(np.eye(plant.nominal.m) - loop.standardised(loop.sensitivity), axis=(1, 2))
+    own_speed = max(1 / own_time, omega[np.argmax(np.append(fed_back[:-1], 0) < _HALF_POWER)])
+    speed = min(max(_QUICKER * own_speed, within_reach), _FASTEST, responses.faithful)
     return speed, float(np.interp(speed, omega, moved))
 
 
 def preview_gains(
-    responses: Responses, of_added: Complexes, of_reference: Complexes, held: Floats, time: float
+    loop: Loop, of_added: Complexes, of_reference: Complexes, held: Floats, time: float
 ) -> Floats:
     """`Preview.gains`, from the responses of v to `added` and to r, and the matrix from r to the steady y."""
-    plant, P, grid = responses.plant, responses.nominal, responses.grid
+    plant, P, grid = loop.responses.plant, loop.responses.nominal, loop.responses.grid
     model, delay = plant.nominal, max(plant.nominal.delay)
     if not held.any():
         return np.zeros((0, model.m, model.p))
-    judged, (speed, effort_weight) = held / plant.y_spread[:, None], bandwidth(responses, held, time)
+    judged, (speed, effort_weight) = held / plant.y_spread[:, None], bandwidth(loop, held, time)
     length = delay + int(np.ceil(_AHEAD / speed))
 
     # The gains run straight between knots.

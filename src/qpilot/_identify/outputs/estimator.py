@@ -23,7 +23,8 @@ MAX_SIGNALS = 24  # with more, no useful history fits in the regression
 _ROWS_PER_SIGNAL = 25  # the least that supports a history of three samples
 _HOLE = 10  # times the usual gap between measurements
 _OUTPUT_DITHER, _INPUT_DITHER = 1e-5, 1e-4  # shares of the spread, which are lost in any real sensor's noise
-_MENTIONED, _NOTABLE, _TOO_MUCH = 1e-3, 0.005, 0.03  # what nonlinearity foretells, beside the inputs
+# What nonlinearity foretells, beside the inputs. The last is a quarter in amplitude, which the margins still cover.
+_MENTIONED, _NOTABLE, _TOO_MUCH = 1e-3, 0.005, 0.25**2
 _FEWEST_TAME = 0.25  # the share that must be left, if samples with a new unstable mode are dropped
 
 

@@ -30,6 +30,7 @@ _HORIZON_DOUBLINGS = 10  # the future that a state must tell of is 1,024 samples
 _PULLED_IN, _NO_POLE = 0.98, 1e-9  # where an unstable pole of the predictor is put, and a pole that is zero
 # Slow modes are tried at these multiples of the least rate of forgetting, and followed up past so many deviations.
 _SLOW_RATES, _SLOW_EVIDENCE, _SLOW_ROUNDS = np.array([1.0, 2.5, 6.0]), 2, 2
+_MOST_SLOW_OUTPUTS = 2  # each adds three states, and with more the fit finds modes that it cannot place
 _READINGS_PER_PARAMETER = 10  # with fewer, they fit the drift of that one log
 _SPARSE = 0.25  # the share of empty cells in a column
 _UNSEEN = 1e-13  # a mix that tells less than this share of the most is rounding
@@ -226,7 +227,7 @@ def _with_slow_modes(best: Fit) -> Fit:
         old, p = best.predictor, len(best.noise)
         forgetting = least_forgetting(count_rows(best.segments)) * _SLOW_RATES
         poles = np.repeat(1 - forgetting[forgetting < 1], p)
-        if old.n + len(poles) > MAX_ORDER or best.misfit == np.inf:
+        if p > _MOST_SLOW_OUTPUTS or old.n + len(poles) > MAX_ORDER or best.misfit == np.inf:
             break
         G, L = (np.pad(part, ((0, len(poles)), (0, 0))) for part in (old.G, old.L))
         C = np.hstack([old.C, np.tile(np.eye(p), len(poles) // p) * (1 - poles)])

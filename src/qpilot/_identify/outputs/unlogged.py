@@ -21,11 +21,11 @@ from qpilot._linear.regression import Regression
 from qpilot._types import Floats
 
 _MEMORIES = np.array([0, 0.7, 0.85, 0.93, 0.97, 0.985])  # λ; the first gives the next input alone
-_HELD_GROWTH = 1.012  # a fit with a faster mode has found what the controller holds
+_HELD_GROWTH = 1.012  # a faster mode of the fit is one that the controller holds, and its traces are expected
 _PLANT_LAGS, _CONTROLLER_LAGS, _ROWS = 20, 8, 4000
 _POWER_LAGS = 3  # squares and cubes join the past, or a held input would stand in for a nonlinearity
 _CONVINCING, _PER_OUTPUT = 16, 3  # their sum over the outputs is a χ² that chance does not reach
-_AT_ONCE = 0.6  # of the evidence; if the next input alone gives more, it is feedback from the outputs
+_AT_ONCE = 0.8  # of the evidence; if the next input alone gives more, it is feedback from the outputs
 # A probe of steps spoils the controller's equation only where it steps, so a low quantile of the residual is the test.
 _QUANTILE, _ROUNDS = 0.4, 10
 _EXACT, _EXPLAINED = 1e-3, 0.25  # of the input's spread; and what further regressors leave of it
@@ -39,14 +39,18 @@ def unlogged_sensor(data: Dataset, F: Floats) -> Finding | None:
     """`data` are standardised, and F is the fitted plant's."""
     segments = [Segment(interpolated(y), u) for y, u in segments_of(data.busiest(_ROWS), (0,) * data.m)]
     lags, signals = min(longest_history(segments), _PLANT_LAGS), len(data.names)
-    if np.abs(np.linalg.eigvals(F)).max() > _HELD_GROWTH or not lags or data.hold:
+    if not lags or data.hold:
         return None
     segments = [segment for segment in segments if len(segment.y) > lags]
     y, u = (np.concatenate([signal[lags:] for signal in columns]) for columns in zip(*segments, strict=True))
     past = np.concatenate([histories(segment, lags) for segment in segments])
     recent = past[:, : _CONTROLLER_LAGS * signals]
     means = np.concatenate([_running_means(np.hstack(segment))[lags:] for segment in segments])
-    past = np.hstack([past, means, *(past[:, : _POWER_LAGS * signals] ** power for power in (2, 3))])
+    held = [pole for pole in np.linalg.eigvals(F) if abs(pole) > _HELD_GROWTH]
+    expected = np.concatenate([_held_modes(segment.u, held)[lags:] for segment in segments])
+    past = np.hstack(
+        [past, means, expected, *(past[:, : _POWER_LAGS * signals] ** power for power in (2, 3))]
+    )
     for i, name in enumerate(data.u_names):
         own, residuals = _robust_residuals(recent[:, data.p + i :: signals], u[:, i])
         if own < _EXACT:  # open loop
@@ -56,7 +60,7 @@ def unlogged_sensor(data: Dataset, F: Floats) -> Finding | None:
         )
         foretells = evidence.max() > max(_CONVINCING + _PER_OUTPUT * data.p, evidence[0] / _AT_ONCE)
         steps = np.where(np.abs(residuals) > _STEP * own, residuals, 0)
-        is_suspect = foretells or _reverses(steps, u[:, i] - recent[:, data.p + i])
+        is_suspect = foretells or (not held and _reverses(steps, u[:, i] - recent[:, data.p + i]))
         if is_suspect and _robust_residuals(np.hstack([recent, y]), u[:, i])[0] > _EXPLAINED * own:
             return Finding("unlogged-sensor", input=name)
     return None
@@ -79,6 +83,18 @@ def _coming(u: Floats) -> Floats:
     backwards = np.repeat(u[::-1, None], len(_MEMORIES), axis=1)
     later = lagged(backwards, np.zeros(len(u), bool), _MEMORIES)[::-1]
     return np.asarray((1 - _MEMORIES) * u[:, None] + _MEMORIES * later)
+
+
+def _held_modes(u: Floats, poles: list[complex]) -> Floats:
+    """Σ u[k + j] / poleʲ for each pole, and that sum's own sum, which allows for an error in the pole."""
+    sums = [u[:, :0]]
+    for pole in poles:
+        from scipy.signal import lfilter  # it is slow to load
+
+        once = lfilter([1], [1, -1 / pole], u[::-1], axis=0)
+        both = np.hstack([once, lfilter([1], [1, -1 / pole], once, axis=0)])[::-1]
+        sums.append(both.real + both.imag)  # of a conjugate pair, these span both parts
+    return np.hstack(sums)
 
 
 def _running_means(signals: Floats) -> Floats:

@@ -59,7 +59,7 @@ def identify(data: Dataset, rng: np.random.Generator) -> Identified:
         samples=model(_posterior_samples(fit, tied_input is None, share, rng), point),
         findings=findings,
         weakness=nonlinear if share > _NOTABLE else tied_input or noise,
-        flaw=nonlinear if share > _TOO_MUCH else misleading or no_effect,
+        flaw=nonlinear if share > (_TOO_MUCH / 2 if misleading else _TOO_MUCH) else misleading or no_effect,
         history=found.history,
         usual_state=_usual_state(found.fit),
         without_tail=model(head, head.rest()) if (head := _without_tail(unit, found)) else None,

@@ -29,9 +29,8 @@ _CLEAR_EFFECT = 6  # deviations of a χ², as one of up to a hundred lags must n
 _HORIZON_DOUBLINGS = 10  # the future that a state must tell of is 1,024 samples
 _PULLED_IN, _NO_POLE = 0.98, 1e-9  # where an unstable pole of the predictor is put, and a pole that is zero
 # Slow modes are tried at these multiples of the least rate of forgetting, and followed up past so many deviations.
-_SLOW_RATES, _SLOW_EVIDENCE, _SLOW_ROUNDS = np.array([1.0, 2.5, 6.0]), 2, 2
-_MOST_SLOW_OUTPUTS = 2  # each adds three states, and with more the fit finds modes that it cannot place
-_READINGS_PER_PARAMETER = 10  # with fewer, they fit the drift of that one log
+_SLOW_RATES, _SLOW_EVIDENCE = np.array([1.0, 2.5, 6.0]), 2
+_SIMPLE_ORDER, _SIMPLE_OUTPUTS = 4, 2  # a larger fit would gain modes that it cannot place
 _SPARSE = 0.25  # the share of empty cells in a column
 _UNSEEN = 1e-13  # a mix that tells less than this share of the most is rounding
 
@@ -222,28 +221,32 @@ def _reduced(above: Fit, best: Fit) -> Fit:
 
 
 def _with_slow_modes(best: Fit) -> Fit:
-    """A faint, slow mode hardly shows in a history of rows. Running means of every signal stand in for it."""
-    for _ in range(_SLOW_ROUNDS):
-        old, p = best.predictor, len(best.noise)
-        forgetting = least_forgetting(count_rows(best.segments)) * _SLOW_RATES
-        poles = np.repeat(1 - forgetting[forgetting < 1], p)
-        if p > _MOST_SLOW_OUTPUTS or old.n + len(poles) > MAX_ORDER or best.misfit == np.inf:
-            break
-        G, L = (np.pad(part, ((0, len(poles)), (0, 0))) for part in (old.G, old.L))
-        C = np.hstack([old.C, np.tile(np.eye(p), len(poles) // p) * (1 - poles)])
-        wider = Predictor(scipy.linalg.block_diag(old.A, np.diag(poles)), G, C, L, old.bias)
-        if count_rows(best.segments) * p < _READINGS_PER_PARAMETER * wider.size:
-            break
-        above = Fit.of(wider, best.segments, np.pad(best.firsts, ((0, 0), (0, len(poles))))).solved(
-            wider.linear_size
-        )
-        added = wider.linear_size - old.linear_size + above.firsts.size - best.firsts.size
-        if best.misfit - above.misfit < chi_square_limit(added, _SLOW_EVIDENCE):
-            break
-        before, best = best, _reduced(above, best)
-        if best is before:
-            break
-    return best
+    """A faint, slow mode hardly shows in a history of rows. Running means of every signal stand in for it.
+
+    They would also fit one log's own drift, so what they learn from its first half must help with the second.
+    """
+    old, p = best.predictor, len(best.noise)
+    if best.misfit == np.inf or old.n > _SIMPLE_ORDER or p > _SIMPLE_OUTPUTS:
+        return best
+    poles = np.repeat(1 - least_forgetting(count_rows(best.segments)) * _SLOW_RATES, p)
+    G, L = (np.pad(part, ((0, len(poles)), (0, 0))) for part in (old.G, old.L))
+    C = np.hstack([old.C, np.tile(np.eye(p), len(_SLOW_RATES)) * (1 - poles)])
+    wider = Predictor(scipy.linalg.block_diag(old.A, np.diag(poles)), G, C, L, old.bias)
+    start = Fit.of(wider, best.segments, np.pad(best.firsts, ((0, 0), (0, len(poles)))))
+    above = start.solved(wider.linear_size)
+    added = wider.linear_size - old.linear_size + above.firsts.size - best.firsts.size
+    if best.misfit - above.misfit < chi_square_limit(added, _SLOW_EVIDENCE) or _held_out(start) > _held_out(
+        best
+    ):
+        return best
+    return _reduced(above, best)
+
+
+def _held_out(fit: Fit) -> float:
+    """The misfit of each segment's second half, with the linear parameters fitted to the first."""
+    halves = [Segment(y[: len(y) // 2 + 1], u[: len(y) // 2 + 1]) for y, u in fit.segments]
+    head = Fit.of(fit.predictor, halves, fit.firsts).solved(fit.predictor.linear_size)
+    return Fit.of(head.predictor, fit.segments, head.firsts).misfit - head.misfit
 
 
 def criterion(fit: Fit) -> float:

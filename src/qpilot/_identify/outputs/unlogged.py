@@ -25,6 +25,7 @@ _HELD_GROWTH = 1.012  # a faster mode of the fit is one that the controller hold
 _PLANT_LAGS, _CONTROLLER_LAGS, _ROWS = 20, 8, 4000
 _POWER_LAGS = 3  # squares and cubes join the past, or a held input would stand in for a nonlinearity
 _CONVINCING, _PER_OUTPUT = 16, 3  # their sum over the outputs is a χ² that chance does not reach
+_IF_HELD = 12  # and this much more may be left of the traces of the modes that were found
 _AT_ONCE = 0.8  # of the evidence; if the next input alone gives more, it is feedback from the outputs
 # A probe of steps spoils the controller's equation only where it steps, so a low quantile of the residual is the test.
 _QUANTILE, _ROUNDS = 0.4, 10
@@ -58,7 +59,9 @@ def unlogged_sensor(data: Dataset, F: Floats) -> Finding | None:
         evidence = _evidence(
             past, np.concatenate([_coming(segment.u[:, i])[lags:] for segment in segments]), y
         )
-        foretells = evidence.max() > max(_CONVINCING + _PER_OUTPUT * data.p, evidence[0] / _AT_ONCE)
+        foretells = evidence.max() > max(
+            _CONVINCING + _PER_OUTPUT * data.p + _IF_HELD * bool(held), evidence[0] / _AT_ONCE
+        )
         steps = np.where(np.abs(residuals) > _STEP * own, residuals, 0)
         is_suspect = foretells or (not held and _reverses(steps, u[:, i] - recent[:, data.p + i]))
         if is_suspect and _robust_residuals(np.hstack([recent, y]), u[:, i])[0] > _EXPLAINED * own:

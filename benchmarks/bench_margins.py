@@ -12,7 +12,7 @@ from benchmarks.plants import random_plant
 from benchmarks.small_rigs import VOLTS, MotorRig, Oven, held, probed
 
 TITLE = "Margins"
-SEED, RANDOM_PLANTS = 100, 60
+SEED, RANDOM_PLANTS = 500, 60
 # Each rig, the range of its probe, its limits, the largest error to accept for Bryson's rule, and a setpoint.
 RIGS = {
     "Flywheel": (MotorRig(0.3, 0.02, 0.01, reads_speed=True), (2, 10), (-VOLTS, VOLTS), 8, 300),

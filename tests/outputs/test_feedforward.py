@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import scipy.signal
 
 import qpilot
 from benchmarks import bench_feedforward as bench
@@ -154,3 +155,18 @@ def test_the_probe_keeps_its_hold_and_its_travel():
 def test_a_probe_that_cannot_be_made_is_refused(shape, message):
     with pytest.raises(qpilot.InputError, match=message):
         qpilot.design_probe(-1, 1, 1, 100, **shape)
+
+
+def test_one_step_on_three_lags_is_no_motor():
+    u, rng = np.repeat([40.0, 50], [150, 750]), np.random.default_rng(0)
+    y = scipy.signal.lfilter([0, 0.02**3], np.poly([0.98] * 3), u - 40)
+    assert qpilot.tune(0.01, 30 + y + 0.02 * rng.standard_normal(900), u).feedforward is None
+
+
+def test_a_very_slow_loop_has_a_preview_of_bounded_length(result):
+    assert len(result.retune(1e-12, 1, max_excess=np.inf).law().preview.gains) <= 2000
+
+
+def test_a_pid_follows_the_profile_too():
+    result = qpilot.tune(*probed(replace(ARM), -6, 6, 1000))
+    assert bench.followed(ARM, result.pid) < bench.best_pd(ARM, 0)

@@ -13,7 +13,10 @@ from qpilot._types import Floats
 _QUICKER = 2.5  # ω_b, over the loop's bandwidth, or the speed of its response to a setpoint...
 _SMALL_MOVE = 0.1  # ... or where a spread of input moves y by this share of a spread, if that is higher
 _HALF_POWER = 0.5**0.5  # |T| at the loop's bandwidth
-_FASTEST = 1.2  # radians a sample
+_SLOWEST, _FASTEST = (
+    0.004,
+    1.2,
+)  # radians a sample; the first keeps the filter within 2,000 rows past the delay
 _EXACT_BELOW = 0.003  # of ω_b; the weight on errors grows no further
 _AHEAD, _KNOT_SPACING = (
     8,
@@ -31,7 +34,7 @@ def bandwidth(loop: Loop, held: Floats, time: float) -> tuple[float, float]:
     within_reach = omega[np.argmax(np.append(moved[:-1], 0) < _SMALL_MOVE)]
     fed_back = np.linalg.norm(np.eye(plant.nominal.m) - loop.standardised(loop.sensitivity), axis=(1, 2))
     own_speed = max(1 / own_time, omega[np.argmax(np.append(fed_back[:-1], 0) < _HALF_POWER)])
-    speed = min(max(_QUICKER * own_speed, within_reach), _FASTEST, responses.faithful)
+    speed = min(max(_QUICKER * own_speed, within_reach, _SLOWEST), _FASTEST, responses.faithful)
     return speed, float(np.interp(speed, omega, moved))
 
 

@@ -89,7 +89,7 @@ def _as_motor(
     from qpilot._identify.feedforward import motor, motorised  # they load the compiler and an optimiser
 
     fit = motor.fit_motor(fitted, readings)
-    if fit is None or (isinstance(plain, Identified) and motorised.hides_a_dead_time(fitted, fit, plain)):
+    if fit is None or (isinstance(plain, Identified) and motorised.is_outdone(fitted, fit, plain)):
         return None
     return motorised.identify_motor(data, fitted, fit, plain, identify, rng, purpose)
 

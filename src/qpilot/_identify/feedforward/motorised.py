@@ -29,7 +29,10 @@ from qpilot._types import Floats
 
 _EVIDENCE = 30.0  # the fall in misfit that friction or gravity must bring
 _AS_GOOD = 1.1  # the variance of the motor's errors, over a general linear predictor's
+_AS_GOOD_ON_RAMPS = 2.0  # at a steady speed, a long history also foretells the encoder's rounding
 _PROMPT, _PROMPT_SHARE = 3.75, 0.1  # a delay of fewer rows, or of a smaller share of the time constant
+_EACH_WAY = 0.02  # the least share of the rows
+_FEW_MOVES = 8  # of the input, as in a bump test
 _ROUNDING = 0.1  # of a row: a delay this near to the next whole number is that
 _MOST_FRICTION = 0.15  # of the largest input; a greater intercept is a process's operating point
 
@@ -61,7 +64,9 @@ def identify_motor(
 
     raw_misfit, linear_misfit, own_misfit = _misfits(data, cancelled, fit, rows[SURPRISE])
     matters = (
-        guess.reverses and cancelled.std() > MATTERS * data.u.std() and evidence(fitted, fit) > _EVIDENCE
+        _is_driven_both_ways(data, fit, rows[WEIGHT])
+        and cancelled.std() > MATTERS * data.u.std()
+        and evidence(fitted, fit) > _EVIDENCE
     )
     is_whole = own_misfit <= min(raw_misfit, linear_misfit)
     if matters and not (is_whole or linear_misfit < raw_misfit - _EVIDENCE):
@@ -84,10 +89,22 @@ def identify_motor(
     return everywhere(plant, lambda each: replace(each, motor=motor), finding)
 
 
-def hides_a_dead_time(data: Dataset, fit: MotorFit, plain: Identified) -> bool:
-    """To wait for friction to give way looks much like a dead time, which the linear fit then shows better."""
-    rival = plain.nominal.noise[fit.guess.output, fit.guess.output]
-    return bool(plain.nominal.delay[0] > fit.theta[DELAY] + _PROMPT and fit.variance(data) > _AS_GOOD * rival)
+def is_outdone(data: Dataset, fit: MotorFit, plain: Identified) -> bool:
+    """Whether the linear fit is to be preferred. Friction can mimic a dead time, and after a few steps, most things."""
+    ratio = fit.variance(data) / plain.nominal.noise[fit.guess.output, fit.guess.output]
+    is_later = plain.nominal.delay[0] > fit.theta[DELAY] + _PROMPT
+    if data.first.sum() > 1:
+        return bool(is_later and ratio > _AS_GOOD_ON_RAMPS)
+    if np.count_nonzero(np.diff(data.u[:, 0])) <= _FEW_MOVES:
+        return bool(ratio > 1 / _AS_GOOD)
+    return bool(is_later and ratio > _AS_GOOD)
+
+
+def _is_driven_both_ways(data: Dataset, fit: MotorFit, weight: Floats) -> bool:
+    """Only such a log tells friction from an offset. An output at rest also reverses, by its noise."""
+    force = fit.sign * data.u[:, 0] - weight
+    shares = np.mean(force > fit.theta[KS]), np.mean(force < -fit.theta[KS])
+    return bool(fit.guess.reverses and min(shares) > _EACH_WAY)
 
 
 def _with_input(data: Dataset, cancelled: Floats, delay: int) -> Dataset:

@@ -169,6 +169,10 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
     ),
     "stability-in-doubt": "The gain's stability is in doubt: it fails on {share:.0%} of the plants that fit the data.",
     "bound-above-limit": "The gain's excess cost may be {bound:.3g}, above the limit of {limit:g}.",
+    "no-lasting-effect": (
+        "The outputs fall back after a step of {inputs}, so no constant input holds a setpoint. `qpilot lqr` gives a "
+        "regulator for such a plant."
+    ),
     "no-safe-tuning": lambda peak: (
         "No controller is sure to hold this plant: the best one "
         + (f"may have a sensitivity of {peak:.3g}." if peak < _NO_BOUND else "may be unstable.")

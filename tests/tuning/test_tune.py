@@ -219,6 +219,17 @@ def test_bad_settings_are_named(log, settings, cause):
         qpilot.tune(1.0, *log, **settings)
 
 
+def test_a_plant_that_falls_back_is_refused(rig):
+    with pytest.raises(qpilot.NotLearned, match="fall back"):
+        qpilot.tune(1.0, rig([20, 0], [40, 22, 1]).respond(STEPS, NOISE), STEPS)
+
+
+def test_an_input_with_no_effect_is_left_alone(true):
+    idle = np.arange(len(STEPS)) > 500
+    result = qpilot.tune(1.0, true.respond(STEPS, NOISE), np.column_stack([STEPS, idle]))
+    assert result.scores["controller"].ms_bound < 1.72
+
+
 def test_a_log_with_no_effect_is_refused():
     with pytest.raises(qpilot.NotLearned, match="no effect"):
         qpilot.tune(1.0, np.random.default_rng(0).standard_normal(len(STEPS)), STEPS)

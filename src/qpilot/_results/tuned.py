@@ -233,12 +233,12 @@ def law_of(plant: Identified, pids: Sequence[Gains]) -> ControlLaw:
 
 
 def _any_order(goal: Goal) -> ObserverFeedback:
-    if (feedback := any_order.tuned(goal)) is None:
-        plant = goal.plant
-        raise Refusal(
-            *([plant.flaw] if plant.flaw else [Finding("no-safe-tuning", peak=np.inf), plant.weakness])
-        )
-    return feedback
+    plant = goal.plant
+    if goal.can_hold and (feedback := any_order.tuned(goal)):
+        return feedback
+    if plant.flaw or not goal.can_hold:
+        raise Refusal(plant.flaw or Finding("no-lasting-effect", inputs=plant.input_names))
+    raise Refusal(Finding("no-safe-tuning", peak=np.inf), plant.weakness)
 
 
 def _controller(

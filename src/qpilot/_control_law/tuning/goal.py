@@ -22,6 +22,7 @@ _SENSOR_BAND = 0.4  # radians a sample; above it, all noise is the sensor's
 _LEAST_NOISE = 1e-3  # of an output's spread, so that an exact log has a limit too
 _TIME_RATIO, _LONGEST = 1.04, 300  # between the times of a response; and the last, over the log's length
 _FLATTEST = 0.25  # of a curve's mean slope; a flatter stretch is a deadband, which the command only crosses
+_FLEETING = 0.05  # if no lasting effect is larger, in spreads for a spread, the outputs fall back
 _FEEBLE = 0.01  # a lasting effect of less than this, in spreads for a spread, holds no output
 _SLOWEST = 0.3  # radians over the log's length; no loop is slower
 KEPT = 1.02  # a figure within this factor of its limit keeps it
@@ -68,6 +69,11 @@ class Goal:
         model = self.plant.nominal
         shifted = (1 + self.slowest) * np.eye(model.n) - model.F
         return np.asarray(model.C @ np.linalg.solve(shifted, model.G) * self.units)
+
+    @property
+    def can_hold(self) -> bool:
+        """Whether the inputs have a lasting effect, without which integral action only winds up."""
+        return bool(np.abs(self.responses.nominal[0] * self.units)[~self.free].max() > _FLEETING)
 
     @cached_property
     def held(self) -> Ints:

@@ -165,7 +165,7 @@ class _Trial:
             Rp = product(self._R[plant], pull)
             moved = product(dY, (pull - product(owner.plants[plant], Rp))[:, None]) - product(dX, Rp[:, None])
             total = product(self._inverses[plant][:, None, i : i + 1], moved).sum(axis=0)[:, 0, 0].real
-            rows.append(total[None] / np.sum(np.abs(R) ** 2))
+            rows.append(total[None] / (np.sum(np.abs(R) ** 2) + TINY))
         return np.vstack(rows)
 
     def even_directions(self) -> Floats:

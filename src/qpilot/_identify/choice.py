@@ -50,9 +50,8 @@ def _better_fit(data: Dataset, rng: np.random.Generator) -> Identified:
         other = _attempt(general.identify, data, rng)
         if not is_stepped or (is_vague and isinstance(other, Identified) and not other.flaw):
             best, other = other, best
-    share = (
-        1 if is_stepped and moves.max() > _FEW_MOVES and not is_vague else _CLEARLY_BETTER
-    )  # both suit it then
+    both_suit = is_stepped and moves[: data.m - data.disturbances].max() > _FEW_MOVES and not is_vague
+    share = 1 if both_suit else _CLEARLY_BETTER
     if isinstance(other, Identified) and not other.flaw and _errors(other) < share * _errors(best):
         best = other
     if isinstance(best, Refusal):

@@ -34,8 +34,9 @@ def tail_start(data: Dataset) -> int:
 
 
 def _steps(u: Floats, data: Dataset) -> Bools:
-    """After which rows some input moves far."""
-    return np.asarray((np.abs(np.diff(u, axis=0)) > _STEP * data.spread[data.p :]).any(axis=1))
+    """After which rows some input moves far. Measured disturbances do not count."""
+    is_far = np.abs(np.diff(u, axis=0)) > _STEP * data.spread[data.p :]
+    return np.asarray(is_far[:, : data.m - data.disturbances].any(axis=1))
 
 
 def horizon(model: StateSpace, longest: int = _LONGEST_HORIZON) -> int:

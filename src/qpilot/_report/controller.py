@@ -108,8 +108,8 @@ class _Trial:
                 return signals[:k]
             u = controller.step(model.y_op + y, reference=None if k else self.setpoint)
             signals[k, : model.p], signals[k, model.p :] = model.y_op + y, u
-            sent[k + delay, inputs] = law.effect(u) - model.u_op
-            x = plant.F @ x + plant.G @ (sent[k] + self.load)
+            sent[k + delay, inputs] = law.effect(u) - model.u_op + self.load
+            x = plant.F @ x + plant.G @ sent[k]
         return signals
 
 

@@ -20,13 +20,14 @@ from qpilot._identify.outputs.predictor import Segment, segments_of
 from qpilot._linear.regression import Regression
 from qpilot._types import Floats
 
-_MEMORIES = np.array([0, 0.7, 0.85, 0.93, 0.97, 0.985])  # λ; the first gives the next input alone
+_MEMORIES = np.array([0, 0.85, 0.93, 0.97, 0.985])  # λ; the first gives the next input alone
 _HELD_GROWTH = 1.012  # a faster mode of the fit is one that the controller holds, and its traces are expected
 _PLANT_LAGS, _CONTROLLER_LAGS, _ROWS = 20, 8, 4000
+_LAST_ROWS = 100  # of a run are left out, since their sums are cut short
 _POWER_LAGS = 3  # squares and cubes join the past, or a held input would stand in for a nonlinearity
 _CONVINCING, _PER_OUTPUT = 16, 3  # their sum over the outputs is a χ² that chance does not reach
 _IF_HELD = 12  # and this much more may be left of the traces of the modes that were found
-_AT_ONCE = 0.8  # of the evidence; if the next input alone gives more, it is feedback from the outputs
+_LASTING = 0.7  # of what the next input alone shows. Under feedback from the outputs, the sums show less
 # A probe of steps spoils the controller's equation only where it steps, so a low quantile of the residual is the test.
 _QUANTILE, _ROUNDS = 0.4, 10
 _EXACT, _EXPLAINED = 1e-3, 0.25  # of the input's spread; and what further regressors leave of it
@@ -52,16 +53,16 @@ def unlogged_sensor(data: Dataset, F: Floats) -> Finding | None:
     past = np.hstack(
         [past, means, expected, *(past[:, : _POWER_LAGS * signals] ** power for power in (2, 3))]
     )
+    to_go = np.concatenate([np.arange(len(segment.y) - lags, 0, -1) for segment in segments])
+    whole = to_go > min(_LAST_ROWS, np.median(to_go) / 2)
     for i, name in enumerate(data.u_names):
         own, residuals = _robust_residuals(recent[:, data.p + i :: signals], u[:, i])
         if own < _EXACT:  # open loop
             continue
-        evidence = _evidence(
-            past, np.concatenate([_coming(segment.u[:, i])[lags:] for segment in segments]), y
-        )
-        foretells = evidence.max() > max(
-            _CONVINCING + _PER_OUTPUT * data.p + _IF_HELD * bool(held), evidence[0] / _AT_ONCE
-        )
+        coming = np.concatenate([_coming(segment.u[:, i])[lags:] for segment in segments])
+        evidence = _evidence(past[whole], coming[whole], y[whole])
+        chance = _CONVINCING + _PER_OUTPUT * data.p + _IF_HELD * bool(held)
+        foretells = evidence[1:].max() > max(chance, _LASTING * evidence[0])
         steps = np.where(np.abs(residuals) > _STEP * own, residuals, 0)
         is_suspect = foretells or (not held and _reverses(steps, u[:, i] - recent[:, data.p + i]))
         if is_suspect and _robust_residuals(np.hstack([recent, y]), u[:, i])[0] > _EXPLAINED * own:

@@ -29,9 +29,10 @@ def run(data: Path) -> str:
         with warnings.catch_warnings(action="ignore"):
             best, its_excess = process.cost_of_the_oracle()
             costs, excess, clipped = np.transpose([scores(process, seed) for seed in SEEDS])
-        ratios = [np.median(costs) / best, costs.max() / best, np.median(clipped) / best]
-        rows.append([name, best, *ratios, f"{excess.max():.2f} ({its_excess:.2f})" if process.bounds else ""])
-    header = ["Task", "Oracle's cost", "Ours over it: median", "Worst", "Only clipped: median"]
+        ratios = np.array([costs.min(), np.median(costs), costs.max(), np.median(clipped)]) / best
+        cells = [ratio if np.isfinite(ratio) else "refused" for ratio in ratios.tolist()]
+        rows.append([name, best, *cells, f"{excess.max():.2f} ({its_excess:.2f})" if process.bounds else ""])
+    header = ["Task", "Oracle's cost", "Ours over it: best", "Median", "Worst", "Only clipped: median"]
     return f"""\
 Every task of `pcgym` that was tried, on its own models, with {len(SEEDS)} logs each. The cost is the sum of the squared
 errors. The oracle is nonlinear predictive control that knows the model and reads the whole state with no noise. qpilot
@@ -43,5 +44,5 @@ refusal counts as an infinite cost.
 
 The reactor's temperature is read with a noise of 0.33 K. The extraction column settles within a sample, so the
 oracle's cost is nearly zero, and its output follows the ratio of two flows that each range over a factor of 100. No
-linear model comes near that.
+linear model comes near that, and most of its logs are refused as far from linear. The clipped law ignores a bound.
 """

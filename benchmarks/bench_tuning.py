@@ -12,7 +12,7 @@ import qpilot
 from benchmarks.markdown import table
 
 TITLE = "Tuning from a bump test"
-SEEDS = range(1000, 1090)  # ten of each family; the constants were set on seeds below 40
+SEEDS = range(2000, 2090)  # ten of each family; the constants were set on others
 WEIGHTS = 1, 10, 100  # of the response to a bump, beside the bump, for `learn_output_lqr`
 TESTS = {"Three bumps": False, "One step": True}
 

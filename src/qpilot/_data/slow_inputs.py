@@ -18,7 +18,8 @@ from qpilot._types import Floats
 _ROWS, _ROWS_PER_REGRESSOR = 3000, 10  # enough to tell the guesses apart, and the least that can
 _LAGS, _MOST_REGRESSORS = 12, 48
 _FEWEST_CHANGES = 8  # fewer are a bump test
-_CONVINCING, _SEEN = 10, 3  # a fall in −2 log likelihood, and standard deviations
+_CONVINCING = 10  # a fall in −2 log likelihood
+_SEEN, _SURE = 3, 5  # standard deviations; the second is for a test that the guesses may share their luck with
 _USUAL_WAIT = 0.25  # a quantile, since a two-level signal is often polled without a change
 _EXACT = (
     1e-6  # of a spread: nothing is left to explain, and a dither of this size keeps the regression regular
@@ -53,8 +54,8 @@ def restored(data: Dataset) -> Dataset:
 def _guesses(u: Floats, wait: int) -> Iterator[_Guess]:
     """Each change came up to `width` rows before it was logged; or each logged value lasted only that long."""
     widths = sorted({max(round(wait / parts), 1) for parts in (1, 2, 4, 8)})
-    for width in widths:
-        ahead = np.convolve(np.pad(u, (0, width), "edge"), np.ones(width + 1) / (width + 1), "valid")
+    for width in sorted({max(width, 2) for width in widths}):
+        ahead = np.convolve(np.pad(u, (0, width - 1), "edge"), np.ones(width) / width, "valid")
         yield _Guess(ahead, float(np.mean(np.diff(u) ** 2) * width / 6 / u.var()))
     for width in widths[:-1]:
         yield _Guess(np.convolve(_fresh(u), np.bartlett(2 * width + 1))[width:-width] + u.mean(), 1.0)
@@ -98,11 +99,11 @@ def _best_guess(data: Dataset, i: int, wait: int) -> int | None:
     gains = [gain(fitted(guess.u)) for guess in guesses]
     if max(gains) < _CONVINCING:
         return None
-    ages = gain(fitted(u, histories(_fresh(u))[usable, 1:])) > _SEEN * np.sqrt(2 * lags * data.p)
+    ages = gain(fitted(u, histories(_fresh(u))[usable, 1:])) > _SURE * np.sqrt(2 * lags * data.p)
 
     whitener = np.linalg.inv(held.noise_factor)
     effect = np.cumsum(held.coefficients()[:, :lags], axis=1)[:, :wait].sum(axis=1) @ whitener
-    coming = fitted(u, histories(guesses[1].u - u)[usable, 1])
+    coming = fitted(u, histories(guesses[wait > 3].u - u)[usable, 1])
     ahead = coming.coefficients()[:, -1] @ whitener * abs(coming.factor[held.regressors, held.regressors])
     ahead = ahead @ effect / np.linalg.norm(effect)
     is_feeble = wait * np.sum((held.coefficients()[:, :lags].sum(axis=1) @ whitener) ** 2) < _FEEBLE

@@ -15,11 +15,8 @@ _FEWEST_COMPLETE = 0.2  # with a smaller share of complete rows, empty cells are
 _NOISE_MARGIN = 1.3  # the sensors' variances are only estimates
 _COLLINEAR = 1e-9  # a mix of other columns that moves less than this explains nothing
 _NAMED, _NAMED_WEIGHT = 4, 0.2  # columns of a mix that are named, and their least share of the largest
-_MOST_SINES, _LINE_WIDTH, _FEWEST_CYCLES = (
-    4,
-    4,
-    3,
-)  # the width is that of the window's main lobe, in cycles a run
+_MOST_SINES, _FEWEST_CYCLES = 2, 3
+_LINE_WIDTH = 4  # of the window's main lobe, in cycles a run
 _OFF_THE_LINES = 1e-3  # an input with a smaller share of its power elsewhere is those sines alone
 _SHORTEST_RUN = 30  # rows; a shorter one has no spectrum to speak of
 _ROWS_PER_UNKNOWN = 20  # with fewer, the log's length is to blame for its noise

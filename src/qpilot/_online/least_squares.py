@@ -17,6 +17,7 @@ from qpilot._online.settings import OnlineSettings
 from qpilot._online.supervisor import FAR, YOUNG, State, Supervisor, Trigger
 from qpilot._slices import Slices
 from qpilot._types import Floats
+from qpilot._verdict.assessment import CALIBRATION
 
 _FIRM, _LOOSE = 3e-4, 0.03  # bounds: at which a pause needs no plan, and at which the probe is full
 _FLOOR, _NOISY_FLOOR = 0.1, 0.2  # shares of the probe that still show a change
@@ -97,7 +98,7 @@ class LeastSquares:
     def pause(self, time: float) -> None:
         """Between episodes there is time to bring a doubtful gain up to date."""
         self.loop.status["level"] = min(self.loop.status["level"][0], SOFT_START)
-        if self.memory.has_predicted and self.journal.weights[-1].bound > _FIRM:
+        if self.memory.has_predicted and self.journal.weights[-1].bound > CALIBRATION * _FIRM:
             self._begin(self._new_plan(hurried=True))
             while self.plan:
                 self._advance(time, 1, paused=True)

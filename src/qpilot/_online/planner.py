@@ -13,7 +13,7 @@ from qpilot._linear.state_space import StateSpace
 from qpilot._online.settings import OnlineSettings
 from qpilot._slices import Slices
 from qpilot._types import Floats
-from qpilot._verdict.assessment import assessing
+from qpilot._verdict.assessment import CALIBRATION, assessing
 
 SAMPLES, _BATCH = 12, 4  # of the posterior, and of those in a slice
 CONVINCING, EXACT = 0.1, 1e-9  # bounds; under the second, the data hold no noise
@@ -36,7 +36,7 @@ class Proposal(NamedTuple):
     model: StateSpace
     policy: Policy
     holding: Floats  # the input at the setpoint
-    bound: float
+    bound: float  # as the samples give it, so that it can be set against the regret. Users see it calibrated
     regret: float  # the excess cost of the gain in use, on the model
     contest: Contest | None  # None where the bound alone is convincing
 
@@ -55,7 +55,9 @@ def propose(plant: Posterior, K: Floats, rows: int, settings: OnlineSettings) ->
         yield
         rounds = yield from iterate(problem, start, _TOLERANCE)
         best, contest = rounds[-1], None
-        bound = (yield from assessing(Gain(best.K, model.n), plant, weights, solve, _BATCH)).bound
+        bound = (
+            yield from assessing(Gain(best.K, model.n), plant, weights, solve, _BATCH)
+        ).bound / CALIBRATION
         if bound > CONVINCING:  # Over a horizon longer than the data, every gain may drift.
             samples, rate = Problem.sampled(plant.samples, weights, solve), 1 / (rows * dt)
             shares = yield from _compare(samples.discounted(rate), best.K, K)

@@ -9,6 +9,7 @@ from qpilot._online.journal import Journal, Weights
 from qpilot._online.loop import Loop
 from qpilot._online.planner import CONVINCING, EXACT, Contest, Proposal
 from qpilot._online.settings import OnlineSettings
+from qpilot._verdict.assessment import CALIBRATION
 
 
 class State(StrEnum):
@@ -61,7 +62,7 @@ class Supervisor:
 
     def decide(self, proposal: Proposal, time: float, refined: bool, excursion: float | None) -> float:
         """Take the proposed gain if the evidence supports it, and return its bound; or else infinity."""
-        old_bound, contest = self.journal.weights[-1].bound, proposal.contest
+        old_bound, contest = self.journal.weights[-1].bound / CALIBRATION, proposal.contest
         # After a small change, the old gain is the better one until the new rows can show its fault.
         waits = 2 * old_bound < proposal.bound and proposal.regret < min(proposal.bound, 1)
         if changed := self.state is State.SUSPECT and self._overturns(proposal, old_bound):
@@ -113,7 +114,7 @@ class Supervisor:
         self.loop.swap(proposal.policy.K, proposal.model)
         if "gain" not in self.journal.counts:
             self.journal.note(time, "gain")
-        self.journal.record(Weights(time, proposal.policy.W, proposal.policy.K, proposal.bound))
+        self.journal.record(Weights(time, proposal.policy.W, proposal.policy.K, CALIBRATION * proposal.bound))
         self.fire(trigger)
 
     def _retreat(self, time: float) -> None:

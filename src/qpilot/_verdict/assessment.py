@@ -142,10 +142,7 @@ def judged(loops: ClosedLoop, batch: int | None = None) -> Slices[Assessment]:
             excesses += np.nan_to_num(excess, nan=1 / _ROUNDING).tolist()
             changes.append(K - loops.K)
         unstable += stable.tolist().count(False)
-    bound = np.inf
-    if rank < len(excesses):  # what even the best sample loses is certain, and needs no calibration
-        excesses.sort()
-        bound = excesses[0] + CALIBRATION * (excesses[rank] - excesses[0])
+    bound = CALIBRATION * sorted(excesses)[rank] if rank < len(excesses) else np.inf
     changes = changes or [loops.K[None] + np.inf]
     return Assessment(max(bound, _ROUNDING), unstable / count, changes)
 

@@ -8,7 +8,7 @@ from qpilot._linear.state_space import StateSpace
 from qpilot._types import Floats
 
 _HORIZON = 30  # rows over which two models' free motions are matched
-_UNSEEN = 1e-4  # a direction of the state that shows this little, beside the best, is left at zero
+_UNSEEN = 1e-8  # a direction of the state that shows this little, beside the best, is left at zero
 
 
 def on_hidden_states(gain: Gain, plant: Identified) -> tuple[StaticFeedback, Identified]:

@@ -39,7 +39,9 @@ def identify(data: Dataset, rng: np.random.Generator) -> Identified:
     share, worst = diagnostics.nonlinearity(found.fit)
     nonlinear = Finding("far-from-linear", outputs=(data.y_names[worst],))
     no_effect = None if diagnostics.shows_an_effect(found.fit) else Finding("no-effect", inputs=data.u_names)
-    misleading = excitation.too_few_sines(data, fit.predictor.n) or unlogged_sensor(unit, fit.predictor.F)
+    misleading = excitation.too_few_sines(data, fit.predictor.n)
+    if np.diag(fit.noise).max() > _INPUT_DITHER**2:  # an exact fit has missed nothing
+        misleading = misleading or unlogged_sensor(unit, fit.predictor.F)
     noise = excitation.noise_weakness(data, np.diag(fit.noise), fit.predictor.size)
     findings = (
         *unit.findings,

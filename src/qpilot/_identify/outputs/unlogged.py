@@ -41,14 +41,14 @@ def unlogged_sensor(data: Dataset, F: Floats) -> Finding | None:
     """`data` are standardised, and F is the fitted plant's."""
     segments = [Segment(interpolated(y), u) for y, u in segments_of(data.busiest(_ROWS), (0,) * data.m)]
     lags, signals = min(longest_history(segments), _PLANT_LAGS), len(data.names)
-    if not lags or data.hold:
+    held = [pole for pole in np.linalg.eigvals(F) if abs(pole) > _HELD_GROWTH]
+    if not lags or data.hold or (held and data.m == 1):  # what a lone input holds has then been found
         return None
     segments = [segment for segment in segments if len(segment.y) > lags]
     y, u = (np.concatenate([signal[lags:] for signal in columns]) for columns in zip(*segments, strict=True))
     past = np.concatenate([histories(segment, lags) for segment in segments])
     recent = past[:, : _CONTROLLER_LAGS * signals]
     means = np.concatenate([_running_means(np.hstack(segment))[lags:] for segment in segments])
-    held = [pole for pole in np.linalg.eigvals(F) if abs(pole) > _HELD_GROWTH]
     expected = np.concatenate([_held_modes(segment.u, held)[lags:] for segment in segments])
     past = np.hstack(
         [past, means, expected, *(past[:, : _POWER_LAGS * signals] ** power for power in (2, 3))]

@@ -13,7 +13,6 @@ from qpilot._identify.process import bumps
 from qpilot._identify.states import least_squares
 
 _OMISSIONS = ("far-from-linear", "hidden-states", "hidden-lag")  # these come before any fault of the probe
-_BEYOND_REPAIR = ("far-from-linear", "few-sines")  # flaws that a richer linear model shares
 _NO_DECAY = 1e-9  # a pole this near to the unit circle does not decay
 _SAME_POLE = 1e-12  # rounding, beside standardised entries
 _SEEN = 3  # standard deviations, from which an input's effect on a mode is believed
@@ -54,9 +53,7 @@ def identify(data: Dataset, rng: np.random.Generator) -> Identified:
         from qpilot._identify.states import hidden  # it loads more compiled code
 
         if richer := hidden.richer_model(data, plant, misfit, rng):
-            found = Finding("richer-model", order=richer.nominal.n)
-            flaw = fit.flaw if fit.flaw and fit.flaw.code in _BEYOND_REPAIR else richer.flaw
-            plant = replace(plant, richer=richer, flaw=flaw, findings=(*findings, found))
+            plant = hidden.judged_on(richer, plant)
     if data.hold:
         plant = replace(plant, richer=stale.as_read(plant.richer or plant, data), weakness=stale.cause(data))
     return plant

@@ -5,16 +5,18 @@ from dataclasses import replace
 import numpy as np
 
 from qpilot._data.dataset import Dataset
-from qpilot._findings import Refusal
+from qpilot._findings import Finding, Refusal
 from qpilot._identify.identified import Identified
 from qpilot._identify.outputs import estimator as outputs
 from qpilot._linear.state_space import StateSpace
+from qpilot._linear.timing import Timing
 from qpilot._types import Floats
 
 _PRICE = 3.0  # of a further parameter, in −2 log likelihood; Akaike's 2 lets chance win too often
 _EXACT = (
     1e-4  # of a spread. Where a state follows from the past this closely, rounding decides the likelihoods
 )
+_BEYOND_REPAIR = ("far-from-linear", "few-sines")  # flaws that a richer linear model shares
 _HORIZON, _SEEN = 16, 3  # block rows of the Hankel matrix, and standard deviations
 
 
@@ -33,7 +35,7 @@ def richer_model(
         return None
     model, spread = plant.nominal, plant.y_spread
     variances = np.linalg.eigvalsh(model.noise / np.outer(spread, spread))
-    if variances[0] < _EXACT**2:
+    if _has_derived_state(plant):
         return plant
     further = model.n * (model.m + 2 * model.p) - named.nominal.steps.size
     rows = np.count_nonzero(~np.isnan(data.y)) / data.p
@@ -41,6 +43,25 @@ def richer_model(
         return None
     return (
         plant if named.flaw or model.delay != named.nominal.delay or _inputs_move_more_modes(plant) else None
+    )
+
+
+def judged_on(richer: Identified, named: Identified) -> Identified:
+    """The named model with its judge. A differenced speed lags by half a row, which is no delay of the input."""
+    found = Finding("richer-model", order=richer.nominal.n)
+    if _has_derived_state(richer):
+        timing = Timing.delayed(tuple(map(min, named.nominal.delay, richer.nominal.delay)))
+        findings = tuple(each for each in named.findings if each.code not in ("delay", "lag"))
+        findings += tuple(each for each in richer.findings if each.code == "delay")
+        nominal, samples = (replace(model, timing=timing) for model in (named.nominal, named.samples))
+        named = replace(named, nominal=nominal, samples=samples, findings=findings)
+    flaw = named.flaw if named.flaw and named.flaw.code in _BEYOND_REPAIR else richer.flaw
+    return replace(named, richer=richer, flaw=flaw, findings=(*named.findings, found))
+
+
+def _has_derived_state(plant: Identified) -> bool:
+    return bool(
+        np.linalg.eigvalsh(plant.nominal.noise / np.outer(plant.y_spread, plant.y_spread))[0] < _EXACT**2
     )
 
 

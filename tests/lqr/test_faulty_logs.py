@@ -95,6 +95,19 @@ def test_a_position_with_its_differenced_speed_gets_a_gain():
     assert_holds(rig, result)
 
 
+@pytest.mark.parametrize("delay", [0, 2])
+def test_so_does_an_encoder_on_a_motor_with_friction_and_delay(delay):
+    rig = replace(rig_of(MOTOR, p=1), dt=0.02)
+    rig = replace(rig, size=rig.size | {"friction": 0.6, "sensor": 0})
+    u = np.repeat(np.random.default_rng(0).choice([-6.0, 6], 300), 5)
+    counts = np.round(rig.run(lambda k, *_: u[max(k - delay, 0)], 1500, seed=1)[0][:, 0] / 0.0015) * 0.0015
+    result = qpilot.learn_lqr(0.02, np.column_stack([counts, np.diff(counts, prepend=0) / 0.02]), u, *TIGHT)
+    A, B, C, D = rigs.gain_as_controller(result)
+    plant = control.ss(*replace(rig_of(MOTOR, "differenced speed"), dt=0.02).sampled[:3], 0, 0.02)
+    late = plant * control.ss(control.tf(1, np.eye(1, delay + 1)[0], 0.02))
+    assert np.abs(control.feedback(late, control.ss(A, B, C, D, 0.02), sign=1).poles()).max() < 1
+
+
 @pytest.mark.parametrize(("learn", "p"), [(qpilot.learn_lqr, 2), (qpilot.learn_output_lqr, 1)])
 def test_an_input_that_is_logged_too_slowly_is_refused(learn, p):
     y, u = logged(rig_of(MOTOR, p=p))
@@ -105,7 +118,7 @@ def test_a_smooth_input_that_is_logged_slowly_is_interpolated():
     rig, rng = rig_of(MOTOR), np.random.default_rng(0)
     probe = np.sin(np.arange(3000)[:, None] * rng.uniform(0.005, 0.05, 8) + rng.uniform(0, 6, 8)).sum(axis=1)
     y, u = rig.run(lambda k, *_: probe[k], 3000, seed=1)
-    result = qpilot.learn_lqr(DT, y, np.repeat(u[::10], 10), 1, 1)
+    result = qpilot.learn_lqr(DT, y, np.repeat(u[::4], 4), 1, 1)
     assert "input-ramped" in codes(result)
     assert_allclose(result.K, MOTOR_GAIN, rtol=0.02)
 

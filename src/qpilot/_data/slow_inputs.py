@@ -19,7 +19,10 @@ _ROWS, _ROWS_PER_REGRESSOR = 3000, 10  # enough to tell the guesses apart, and t
 _LAGS, _MOST_REGRESSORS = 12, 48
 _FEWEST_CHANGES = 8  # fewer are a bump test
 _CONVINCING = 10  # a fall in −2 log likelihood
-_SEEN, _SURE = 3, 5  # standard deviations; the second is for a test that the guesses may share their luck with
+_SEEN, _SURE = (
+    3,
+    5,
+)  # standard deviations; the second is for a test that the guesses may share their luck with
 _USUAL_WAIT = 0.25  # a quantile, since a two-level signal is often polled without a change
 _EXACT = (
     1e-6  # of a spread: nothing is left to explain, and a dither of this size keeps the regression regular

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from qpilot._data.dataset import Dataset
+from qpilot._findings import Finding
 from qpilot._identify import forecast
 from qpilot._identify.identified import Estimate, Identified
 from qpilot._linear.state_space import StateSpace
@@ -18,6 +19,8 @@ def identified(estimate: Estimate, data: Dataset, observer: forecast.Observer = 
         "without_tail": estimate.without_tail and _rescaled(estimate.without_tail, data),
         "usual_state": None if estimate.usual_state is None else estimate.usual_state / data.spread[: data.p],
     }
+    for ramped in (finding for finding in data.findings if finding.code == "input-ramped"):
+        rescaled["weakness"] = Finding("slow-input", **ramped.data)
     return Identified(
         **(vars(estimate) | rescaled),
         output_names=data.y_names,

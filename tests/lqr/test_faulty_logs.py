@@ -118,7 +118,7 @@ def test_a_smooth_input_that_is_logged_slowly_is_interpolated():
     rig, rng = rig_of(MOTOR), np.random.default_rng(0)
     probe = np.sin(np.arange(3000)[:, None] * rng.uniform(0.005, 0.05, 8) + rng.uniform(0, 6, 8)).sum(axis=1)
     y, u = rig.run(lambda k, *_: probe[k], 3000, seed=1)
-    result = qpilot.learn_lqr(DT, y, np.repeat(u[::4], 4), 1, 1)
+    result = qpilot.learn_lqr(DT, y, np.repeat(u[::10], 10), 1, 1)
     assert "input-ramped" in codes(result)
     assert_allclose(result.K, MOTOR_GAIN, rtol=0.02)
 

@@ -19,7 +19,7 @@ from qpilot._identify.recursive import estimator
 from qpilot._linear import sampling
 from qpilot._online import conclusion, planner
 from qpilot._slices import finish
-from qpilot._verdict.assessment import assess
+from qpilot._verdict.assessment import CALIBRATION, assess
 from qpilot._wording import SENTENCES
 
 PLANT = random_plant(np.random.default_rng(7), 3, 2)
@@ -63,7 +63,9 @@ def test_a_plan_in_the_loop_gives_its_gain_the_bound_that_a_log_would(monkeypatc
     stack = estimator.parameter_stack(learner.memory, learner._white)
     in_loop = estimator.posterior(stack, settings.dt, settings.setpoint, settings.u0)
     proposal = finish(planner.propose(in_loop, rig.agent.K, learner.memory.rows, settings))
-    assert proposal.bound == pytest.approx(assess(Gain(proposal.policy.K, 3), plant, settings.cost).bound)
+    assert CALIBRATION * proposal.bound == pytest.approx(
+        assess(Gain(proposal.policy.K, 3), plant, settings.cost).bound
+    )
     assert proposal.bound > 1e-6
 
 

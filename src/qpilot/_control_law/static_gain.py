@@ -34,7 +34,7 @@ def best_static_gain(problem: Problem, H: Floats, start: Floats, K: Floats, reac
 
 def _stabilised(problem: Problem, H: Floats, start: Floats, K: Floats) -> Floats | None:
     """A gentler gain, or else by a variable discount as for the full state. Then every mode is started."""
-    for gentler in (K / 2**halvings for halvings in range(_HALVINGS)):
+    for gentler in (K * 0.5**halvings for halvings in range(_HALVINGS)):
         if problem.growth(gentler @ H) < 0:
             return gentler
     everywhere = start + np.diag(np.diag(_sums(problem.discounted(1 / problem.h), 0 * K @ H, start)[0]))

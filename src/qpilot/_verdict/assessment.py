@@ -89,7 +89,7 @@ def assess(law: Law, plant: Identified, cost: Cost) -> Assessment:
     if plant.richer and isinstance(law, Gain):
         law, judge = on_hidden_states(law, plant)
         loops = ClosedLoop.of(law, judge.samples, weights, first=at_rest(judge.samples, plant))
-        return replace(finish(judged(loops)), gain_errors=found.gain_errors)
+        return replace(finish(judged(loops, is_exact_start=False)), gain_errors=found.gain_errors)
     if model.L is None:
         return found
 
@@ -124,7 +124,7 @@ def integral_share(model: StateSpace, bound: float) -> float:
     return float(np.clip(bound / _LOST_IN_BOUND, *_OUTPUT_SHARES))
 
 
-def judged(loops: ClosedLoop, batch: int | None = None) -> Slices[Assessment]:
+def judged(loops: ClosedLoop, batch: int | None = None, is_exact_start: bool = True) -> Slices[Assessment]:
     """The law's cost on each sample, against that sample's own optimum. A stack of starts takes one batch."""
     count, unstable = len(loops.problem.AB), 0
     rank = math.ceil(CONFIDENCE * (count - 1))  # of the sample that gives the bound
@@ -142,7 +142,10 @@ def judged(loops: ClosedLoop, batch: int | None = None) -> Slices[Assessment]:
             excesses += np.nan_to_num(excess, nan=1 / _ROUNDING).tolist()
             changes.append(K - loops.K)
         unstable += stable.tolist().count(False)
-    bound = CALIBRATION * sorted(excesses)[rank] if rank < len(excesses) else np.inf
+    certain = (
+        min(excesses, default=0.0) * is_exact_start
+    )  # what even the best sample loses needs no calibration
+    bound = certain + CALIBRATION * (sorted(excesses)[rank] - certain) if rank < len(excesses) else np.inf
     changes = changes or [loops.K[None] + np.inf]
     return Assessment(max(bound, _ROUNDING), unstable / count, changes)
 

@@ -49,7 +49,10 @@ def identify(data: Dataset, rng: np.random.Generator) -> Identified:
     plant = units.identified(
         replace(fit, findings=findings, weakness=weakness, flaw=no_probe or fit.flaw), data
     )
-    if misfit is not None:
+    is_ramped = any(
+        each.code == "input-ramped" for each in findings
+    )  # its errors would pass for hidden states
+    if misfit is not None and not is_ramped:
         from qpilot._identify.states import hidden  # it loads more compiled code
 
         if richer := hidden.richer_model(data, plant, misfit, rng):

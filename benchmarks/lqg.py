@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 import scipy.linalg
 
-from benchmarks.plants import DISTURBANCE, NOISY_ROWS, SENSOR_NOISE, reference_log
+from benchmarks.plants import DISTURBANCE, NOISY_ROWS, SENSOR_NOISE, random_plant, reference_log
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +60,20 @@ class Truth:
     def excess(self, controller):
         return self.cost(controller) / self.least_cost - 1
 
+    def setpoint_excess(self, controller, setpoints):
+        """On the way to zero from the steady state at each of these setpoints. `controller` has the inputs [y; r]."""
+        (A, B, C, D), F, G, H, p = controller, self.F, self.G, self.C, len(self.C)
+        closed = np.block([[F + G @ D[:, :p] @ H, G @ C], [B[:, :p] @ H, A]])
+        if np.abs(np.linalg.eigvals(closed)).max() >= 1:
+            return np.inf
+        starts = np.linalg.solve(
+            np.eye(len(closed)) - closed, np.vstack([G @ D[:, p:], B[:, p:]]) * setpoints
+        )
+        y, u = H @ np.eye(len(F), len(closed)), np.hstack([D[:, :p] @ H, C])
+        P = scipy.linalg.solve_discrete_lyapunov(closed.T, self.q * y.T @ y + u.T @ u, method="bilinear")
+        best, x = scipy.linalg.solve_discrete_are(F, G, self.q * H.T @ H, np.eye(len(u))), starts[: len(F)]
+        return np.trace(starts.T @ P @ starts) / np.trace(x.T @ best @ x) - 1
+
 
 def lqg(F, G, C, L, q=1.0):
     """The optimal controller for the Kalman predictor gain L. It uses the newest measurement."""
@@ -78,6 +92,29 @@ def output_log(plant, rng, outputs, rows=NOISY_ROWS, noise=SENSOR_NOISE, disturb
     F, G, _ = plant.sampled()
     C, V = np.eye(outputs, plant.n), np.diag((noise * spread[:outputs]) ** 2)
     return x[:, :outputs], u, Truth(F, G, C, disturbance**2 * G @ G.T, V, 0 * C.T)
+
+
+def random_output_log(seed):
+    """The same on a random plant, with a random length and noise; and whether that plant is stable."""
+    rng = np.random.default_rng([1, seed])
+    n, growth = rng.integers(2, 7), rng.choice([-0.5, -0.1, -0.01, 0.003, 0.2])
+    plant, outputs = random_plant(rng, n, rng.integers(1, 3), growth), rng.integers(1, n // 2 + 1)
+    rows, noise = rng.choice([300, 1000, 3000]), rng.choice([0.005, 0.02, 0.1, 0.3])
+    return *output_log(plant, rng, outputs, rows, noise, rng.choice([0.03, 0.1, 0.5])), growth < 0
+
+
+def true_excess(result, truth, y_units=1.0, u_units=1.0):
+    """What `result.excess_cost` bounds. In the units of `truth`, the log's y and u are these multiples of it."""
+    if any(finding.code == "quiet-log" for finding in result.findings):
+        A, B, C, D = result.controller(result.y_op, ms=None).state_space(with_setpoint=True)
+        y, u = np.resize(y_units, B.shape[1]), np.reshape(u_units, (-1, 1))
+        return truth.setpoint_excess((A, B / y, u * C, u * D / y), y_units * result.identified.y_spread)
+    A, B, C, D = result.controller(ms=None).state_space()
+    y, u, least = y_units, np.reshape(u_units, (-1, 1)), truth.least_cost
+    if least == np.inf:
+        return np.nan
+    extra = truth.cost((A, B / y, u * C, u * D / y)) - least
+    return extra / max(least, 0.02 * (least + np.trace(truth.V)))  # the optimum counts as 2% of J at least
 
 
 def n4sid_lqg(y, u, order=None):

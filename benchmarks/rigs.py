@@ -154,33 +154,12 @@ class Rig:
         extra = scipy.linalg.solve_continuous_lyapunov((A - B @ result.K).T, -error.T @ R @ error)
         return max(excess, np.trace(extra) / np.trace(P))
 
-    def setpoint_excess(self, controller):
-        """Of the way from a steady state to zero. `controller` has the inputs [y; r], and r is a spread of y."""
-        (F, G, H, _), (A, B, C, D), (Q, R), p = self.sampled, controller, map(np.diag, self.weights), self.p
-        closed = np.block([[F + G @ D[:, :p] @ H, G @ C], [B[:, :p] @ H, A]])
-        if np.abs(np.linalg.eigvals(closed)).max() >= 1:
-            return np.inf
-        drive = np.vstack([G @ D[:, p:], B[:, p:]]) * self.log[1].std(axis=0)
-        starts = np.linalg.solve(np.eye(len(closed)) - closed, drive)
-        y, u = H @ np.eye(len(F), len(closed)), np.hstack([D[:, :p] @ H, C])
-        P = scipy.linalg.solve_discrete_lyapunov(closed.T, y.T @ Q @ y + u.T @ R @ u, method="bilinear")
-        best, x = scipy.linalg.solve_discrete_are(F, G, H.T @ Q @ H, R), starts[: len(F)]
-        return np.trace(starts.T @ P @ starts) / np.trace(x.T @ best @ x) - 1
-
     def excess(self, result):
         """The truth about `result.excess_cost`; NaN for a rig that is not linear and steady."""
         if self.fault in NO_TRUE_EXCESS:
             return np.nan
         if hasattr(result, "x_op"):
             return self.gain_excess(result)
-        if any(finding.code == "quiet-log" for finding in result.findings):
-            return self.setpoint_excess(
-                result.controller(result.y_op, ms=None).state_space(with_setpoint=True)
-            )
-        return self.output_excess(result.controller(ms=None).state_space())
-
-    def output_excess(self, controller):
-        """Of the mean cost under the rig's own noise, over the LQG optimum's, which counts as 2% of J at least."""
         (F, G, C, _), (Q, R), m = self.sampled, self.weights, self.plant.m
         W = self.size["push"] ** 2 * G @ G.T
         if self.drift:
@@ -189,9 +168,7 @@ class Rig:
             G, C = np.pad(G, ((0, m), (0, 0))), np.pad(C, ((0, 0), (0, m)))
         y, u = np.sqrt(Q), np.sqrt(R)  # in these units Q = R = I
         truth = lqg.Truth(F, G / u, y[:, None] * C, W, np.diag((y * self.size["sensor"]) ** 2), 0 * C.T)
-        A, B, C, D = controller
-        cost, least = truth.cost((A, B / y, u[:, None] * C, u[:, None] * D / y)), truth.least_cost
-        return (cost - least) / max(least, 0.02 * (least + np.trace(truth.V))) if least < np.inf else np.nan
+        return lqg.true_excess(result, truth, y, u)
 
 
 def gain_as_controller(result):

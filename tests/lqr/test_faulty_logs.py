@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 
 import qpilot
-from benchmarks import rigs
+from benchmarks import lqg, rigs
 from benchmarks.plants import Plant, load_plants, reference_log, sampled_optimum, simulate
 from qpilot._control_law.static_gain import best_static_gain
 from qpilot._critic.policy_iteration import Problem
@@ -158,6 +158,13 @@ def test_a_loop_around_the_logged_sensor_is_not_suspected():
         lambda k, x, y, u: probe[k] - 5 * y, 3000, 1
     )
     assert_holds(rig, qpilot.learn_output_lqr(DT, y, u, 1, 1, max_excess=np.inf))
+
+
+@pytest.mark.parametrize("seed", [1004, 1078, 1228])
+def test_a_short_log_in_open_loop_is_not_suspected(seed):
+    y, u, truth, _ = lqg.random_output_log(seed)
+    assert len(y) == 300
+    assert truth.excess(qpilot.learn_output_lqr(1.0, y, u, 1, 1).controller().state_space()) < 0.05
 
 
 def test_a_lone_sine_is_refused():

@@ -24,6 +24,7 @@ _MEMORIES = np.array([0, 0.85, 0.93, 0.97, 0.985])  # λ; the first gives the ne
 _HELD_GROWTH = 1.012  # a faster mode of the fit is one that the controller holds, and its traces are expected
 _PLANT_LAGS, _CONTROLLER_LAGS, _ROWS = 20, 8, 4000
 _LAST_ROWS = 100  # of a run are left out, since their sums are cut short
+_SPANS = 20  # of a running mean's memory in the log. With fewer, any slow signal seems to foretell the errors
 _POWER_LAGS = 3  # squares and cubes join the past, or a held input would stand in for a nonlinearity
 _CONVINCING, _PER_OUTPUT = 16, 3  # their sum over the outputs is a χ² that chance does not reach
 _IF_HELD = 12  # and this much more may be left of the traces of the modes that were found
@@ -48,7 +49,7 @@ def unlogged_sensor(data: Dataset, F: Floats) -> Finding | None:
     y, u = (np.concatenate([signal[lags:] for signal in columns]) for columns in zip(*segments, strict=True))
     past = np.concatenate([histories(segment, lags) for segment in segments])
     recent = past[:, : _CONTROLLER_LAGS * signals]
-    means = np.concatenate([_running_means(np.hstack(segment))[lags:] for segment in segments])
+    means = np.concatenate([_running_means(np.hstack(segment), len(y))[lags:] for segment in segments])
     expected = np.concatenate([_held_modes(segment.u, held)[lags:] for segment in segments])
     past = np.hstack(
         [past, means, expected, *(past[:, : _POWER_LAGS * signals] ** power for power in (2, 3))]
@@ -101,17 +102,18 @@ def _held_modes(u: Floats, poles: list[complex]) -> Floats:
     return np.hstack(sums)
 
 
-def _running_means(signals: Floats) -> Floats:
+def _running_means(signals: Floats, rows: int) -> Floats:
     """Of the rows before each, as far back as the sums reach ahead. Without them, a drift would leave errors alike."""
-    memories = np.tile(_MEMORIES[-3:], signals.shape[1])
-    return lagged(np.repeat(signals, 3, axis=1), np.zeros(len(signals), bool), memories)
+    memories = _MEMORIES[2:][_SPANS / (1 - _MEMORIES[2:]) <= rows]
+    repeated = np.repeat(signals, len(memories), axis=1)
+    return lagged(repeated, np.zeros(len(signals), bool), np.tile(memories, signals.shape[1]))
 
 
 def _evidence(past: Floats, candidates: Floats, y: Floats) -> Floats:
     """For each candidate, the χ² by which it improves the prediction of y."""
     left = Regression.of(np.column_stack([np.ones(len(y)), past]), np.hstack([y, candidates])).noise_factor
     shares: Floats = np.sum(left[: y.shape[1]] ** 2, axis=0) / np.sum(left**2, axis=0)
-    return len(y) * shares[y.shape[1] :]
+    return (len(y) - past.shape[1] - 1) * shares[y.shape[1] :]
 
 
 def _robust_residuals(regressors: Floats, target: Floats) -> tuple[float, Floats]:

@@ -74,8 +74,10 @@ iteration a stabilising gain; each fit is followed by LQR. "Lead" is over the be
 
 {table(header, rows)}
 
-On the {k} public plants, the lead's geometric mean is **{geometric_mean(best[:k] / ours[:k]):.1f}x**, or
-{geometric_mean(best[:k] / strict[:k]):.1f}x if each refusal also counts as a failure. Over Kronecker policy iteration
+On the {k} public plants, the lead's geometric mean is **{geometric_mean(best[:k] / strict[:k]):.1f}x**
+with each refusal counted as a failure, and {geometric_mean(best[:k] / ours[:k]):.1f}x with the doubtful gains
+scored as in the table.
+Over Kronecker policy iteration
 it is {geometric_mean(kronecker[:k] / ours[:k]):,.0f}x. Much of the lead comes from finding that
 physical plants have many zero entries: on the
 dense random plants it is {geometric_mean(best[k:] / ours[k:]):.1f}x.

@@ -12,7 +12,7 @@ from benchmarks.plants import load_plants
 from benchmarks.scoring import attempt, on_all_cores
 
 TITLE = "The verdict on a log"
-LOGS = 504
+SEEDS = np.arange(10_000, 10_504)
 
 
 def _score(plants, seed):
@@ -32,9 +32,9 @@ def _score(plants, seed):
 
 def run(data: Path) -> str:
     plants = load_plants(data, max_states=11)
-    scores = on_all_cores(_score, [(plants, seed) for seed in range(LOGS)])
+    scores = on_all_cores(_score, [(plants, seed) for seed in SEEDS])
     kind, given, excess, bound, peer = map(np.array, zip(*scores, strict=True))
-    public = np.arange(LOGS) % 2 == 0
+    public = SEEDS % 2 == 0
     groups = {"**all**": kind == kind, "public plants": public, "random plants": ~public}
     rows = []
     for name, group in (groups | {name: kind == name for name in KINDS}).items():

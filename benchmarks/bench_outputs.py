@@ -9,11 +9,11 @@ import numpy as np
 import qpilot
 from benchmarks import lqg
 from benchmarks.markdown import table
-from benchmarks.plants import load_plants, random_plant
+from benchmarks.plants import load_plants
 from examples import heater
 
 TITLE = "Outputs only: accuracy"
-SEEDS, RANDOM_LOGS, CAP = 4, 300, 10.0
+SEEDS, RANDOM_SEEDS, CAP = 4, range(10_000, 10_300), 10.0
 
 
 def learn(dt, y, u, Q=1):
@@ -52,14 +52,14 @@ def shared_plants(data):
     rows.append(["**geometric mean**", "", mean(ours), mean(theirs), int(refused.sum())])
     return f"""\
 The noisy reference experiment, with only the first states logged, {SEEDS} seeds each. The figure is the mean cost
-of `controller()` over that of the true optimal LQG controller, less 1, capped at {CAP:g}; an unstable controller
-scores the cap. SIPPY's N4SID is given the true order. A plant is left out where those outputs admit no LQG
+of `controller(ms=None)` over that of the true optimal LQG controller, less 1, capped at {CAP:g}; an unstable
+controller scores the cap. SIPPY's N4SID is given the true order. A plant is left out where those outputs admit no LQG
 controller.
 
 {table(["Plant", "States logged", "qpilot", "SIPPY, then LQG", "Refused"], rows)}
 
-qpilot is **{mean(theirs) / mean(ours):.1f}x** lower, with the doubtful controllers scored as they are. With each
-refusal scored as the cap, it is {mean(theirs) / mean(np.where(refused, CAP, ours)):.1f}x lower.
+With each refusal scored as the cap, qpilot is **{mean(theirs) / mean(np.where(refused, CAP, ours)):.1f}x** lower.
+With the doubtful controllers scored as they are, as in the table, it is {mean(theirs) / mean(ours):.1f}x lower.
 """
 
 
@@ -67,13 +67,13 @@ def pendulum(data):
     runs, own, rows = lqg.qube_runs(data), lqg.qube_own_controller(data), []
     for i, run in enumerate(runs):
         truth, result = lqg.qube_model(runs[:i] + runs[i + 1 :]), learn(0.002, run[:, :2], run[:, 2], Q=10)
-        laws = law(result), result.controller(result.y_op).state_space(), own
+        laws = result.controller().state_space(), result.controller(result.y_op).state_space(), own
         rows.append(
             [i + 1, result.history, result.order, result.excess_cost, *(1 + truth.excess(c) for c in laws)]
         )
     return f"""\
 The QUBE pendulum, with Q = 10·I and R = 1. A controller from each run acts on a least-squares model of order 120,
-fitted to the other two. The last three columns are its cost there, over that model's optimum.
+fitted to the other two. The last three columns are its cost there, over that model's optimum, with the default margins.
 
 {table(["Run", "History", "Order", "Bound", "`controller()`", "With a setpoint", "The rig's own PD"], rows)}
 """
@@ -109,20 +109,12 @@ stay within 0.5 °C of their setpoints:
 
 def verdicts():
     records = {"Stable, in open loop": [], "Unstable, under feedback from all states": []}
-    for seed in range(RANDOM_LOGS):
-        rng = np.random.default_rng([1, seed])
-        n, growth = rng.integers(2, 7), rng.choice([-0.5, -0.1, -0.01, 0.003, 0.2])
-        plant, outputs = random_plant(rng, n, rng.integers(1, 3), growth), rng.integers(1, n // 2 + 1)
-        quality = (
-            rng.choice([300, 1000, 3000]),
-            rng.choice([0.005, 0.02, 0.1, 0.3]),
-            rng.choice([0.03, 0.1, 0.5]),
-        )
-        y, u, truth = lqg.output_log(plant, rng, outputs, *quality)
-        result, least = learn(plant.dt, y, u), truth.least_cost
-        excess = (truth.cost(law(result)) - least) / max(least, 0.02 * (least + np.trace(truth.V)))
+    for seed in RANDOM_SEEDS:
+        y, u, truth, is_stable = lqg.random_output_log(seed)
+        result = learn(1.0, y, u)
+        excess = np.inf if result is None else lqg.true_excess(result, truth)
         given = result is not None and result.status == "ok"
-        list(records.values())[int(growth > 0)].append([excess, result.excess_cost if given else np.nan])
+        list(records.values())[int(not is_stable)].append([excess, result.excess_cost if given else np.nan])
     rows = []
     for name, record in records.items():
         excess, bound = np.array(record).T

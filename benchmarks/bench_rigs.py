@@ -12,7 +12,7 @@ from benchmarks.markdown import table
 from benchmarks.scoring import on_all_cores
 
 TITLE = "The verdict on faulty rigs"
-LOGS = 720
+SEEDS = range(10_000, 11_200)
 
 
 def _score(seed):
@@ -31,7 +31,7 @@ def _score(seed):
 
 
 def run(data: Path) -> str:
-    scores = on_all_cores(_score, [(seed,) for seed in range(LOGS)])
+    scores = on_all_cores(_score, [(seed,) for seed in SEEDS])
     outputs_only, fault, cause, stable, excess, bound = map(np.array, zip(*scores, strict=True))
     groups = {"**all**": fault == fault, "states": ~outputs_only, "outputs only": outputs_only}
     rows = []

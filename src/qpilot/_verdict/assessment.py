@@ -19,7 +19,7 @@ from qpilot._verdict.hidden_states import at_rest, on_hidden_states
 CONFIDENCE = 0.95
 # The posterior knows nothing of how its model was chosen, so its 95th percentile holds less often than that.
 # This one factor makes it true, for every estimator. It was set on other seeds than the benchmarks report.
-CALIBRATION = 2.1
+CALIBRATION = 2.5
 MAX_UNSTABLE_SHARE = 0.03
 _ROUNDING = 1e-12  # hides any smaller excess
 _MAX_ROUNDS, _SETTLED = 30, 0.999  # of policy iteration, and the share of the cost that ends it

@@ -113,7 +113,8 @@ def _evidence(past: Floats, candidates: Floats, y: Floats) -> Floats:
     """For each candidate, the χ² by which it improves the prediction of y."""
     left = Regression.of(np.column_stack([np.ones(len(y)), past]), np.hstack([y, candidates])).noise_factor
     shares: Floats = np.sum(left[: y.shape[1]] ** 2, axis=0) / np.sum(left**2, axis=0)
-    return (len(y) - past.shape[1] - 1) * shares[y.shape[1] :]
+    freedom: int = len(y) - past.shape[1] - 1
+    return freedom * shares[y.shape[1] :]
 
 
 def _robust_residuals(regressors: Floats, target: Floats) -> tuple[float, Floats]:

@@ -10,8 +10,9 @@ import numpy as np
 import scipy.linalg
 
 from qpilot._data.dataset import Dataset
-from qpilot._findings import Finding, Refusal
+from qpilot._findings import Finding
 from qpilot._identify.identified import Identified
+from qpilot._linear.kalman import steady_predictor
 from qpilot._linear.state_space import StateSpace
 from qpilot._linear.timing import Timing
 from qpilot._types import Floats
@@ -33,7 +34,7 @@ def as_read(plant: Identified, data: Dataset) -> Identified:
     )
     moves = np.array([np.mean(np.diff(y[~np.isnan(y)]) ** 2) for y in data.y.T])  # squared, between readings
     V = np.diag(hold * (sensor + moves * (1 - hold**-2.0) / 12))
-    L, noise = _kalman(F, C, entry @ model.noise @ entry.T + pushes @ pushes.T, V)
+    L, noise = steady_predictor(F, C, entry @ model.noise @ entry.T + pushes @ pushes.T, V)
     timing = Timing.delayed(model.delay) if model.L is None else model.timing
     nominal = StateSpace.of(
         F, G, model.dt, C, L=L, noise=noise, timing=timing, y_op=model.y_op, u_op=model.u_op
@@ -96,13 +97,3 @@ def _delay_filter(rows: float) -> Floats:
         return np.array([[1, 0, 0], np.maximum(1 - np.abs(rows - np.arange(3)), 0)])
     a = np.array([1, -2 * (rows - 2) / (rows + 1), (rows - 1) * (rows - 2) / (rows + 1) / (rows + 2)])
     return np.array([a, a[::-1]])
-
-
-def _kalman(F: Floats, C: Floats, W: Floats, V: Floats) -> tuple[Floats, Floats]:
-    """The predictor's gain, and the covariance of its errors."""
-    try:
-        P = scipy.linalg.solve_discrete_are(F.T, C.T, (W + W.T) / 2, V)
-    except (np.linalg.LinAlgError, ValueError):
-        raise Refusal(Finding("unstabilisable")) from None
-    noise = C @ P @ C.T + V
-    return np.linalg.solve(noise, C @ P @ F.T).T.astype(float), noise

@@ -18,6 +18,7 @@ from qpilot._identify.feedforward.motor_filter import (
 from qpilot._identify.identified import SAMPLES, Identified
 from qpilot._identify.outputs.refine import predicted_states
 from qpilot._linear import sampling
+from qpilot._linear.kalman import steady_predictor
 from qpilot._linear.state_space import StateSpace
 from qpilot._linear.timing import Timing
 from qpilot._types import Floats
@@ -93,11 +94,9 @@ def _predictor(
     F = np.block([[flow], [np.zeros(n), np.exp(-np.exp(-theta[MEMORY]))]])
     entry, C = np.append(flow[:, n], 0), np.eye(1, n + 1)
     white, wander = (np.exp(theta[[WHITE, WANDER]]) / entry[0]) ** 2
-    P = scipy.linalg.solve_discrete_are(
-        F.T, C.T, white * np.outer(entry, entry) + np.diag([0] * n + [wander]), 1
-    )
+    shocks = white * np.outer(entry, entry) + np.diag([0] * n + [wander])
 
     steps = scipy.linalg.block_diag(F, np.eye(slots, slots + 1))  # on [p; v; load; u; the last inputs]
     steps[:n, n + 1 + int(late) :][:, :2] = sign * np.column_stack([newer, flow[:, n] - newer])
-    L = np.pad(F @ P[:, :1] / (P[0, 0] + 1), ((0, slots), (0, 0)))
+    L = np.pad(steady_predictor(F, C, shocks, np.eye(1))[0], ((0, slots), (0, 0)))
     return np.delete(steps, n + 1, axis=1), steps[:, n + 1, None], np.eye(1, len(steps)), L

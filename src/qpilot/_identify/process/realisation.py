@@ -10,6 +10,7 @@ from qpilot._identify.outputs.predictor import Predictor
 from qpilot._identify.process.doubt import Doubt
 from qpilot._identify.process.fit import Fit
 from qpilot._identify.process.path import Path
+from qpilot._linear.kalman import steady_predictor
 from qpilot._linear.timing import Timing, delay_line
 from qpilot._types import Floats
 
@@ -129,8 +130,7 @@ class _Output:
         shocks, white = scipy.linalg.block_diag(shocks, drift_shocks), 1.0
         ahead = np.linalg.matrix_power(F, delay)
         while True:
-            P = scipy.linalg.solve_discrete_are(F.T, C[:, None], shocks / white, np.eye(1))
-            L = F @ P @ C / (C @ P @ C + 1)
+            L = steady_predictor(F, C[None], shocks / white, np.eye(1))[0][:, 0]
             # A reading moves the forecast for when an input arrives by this share, which is a bandwidth.
             bandwidth = max(abs(C @ ahead @ L), abs(C @ ahead @ ahead @ L))
             slots = min(int(_SLOTS_PER_RADIAN * bandwidth * delay), delay)

@@ -12,7 +12,7 @@ from benchmarks.markdown import table
 from benchmarks.scoring import on_all_cores
 
 TITLE = "The verdict on faulty rigs"
-SEEDS = range(10_000, 11_200)
+SEEDS = range(20_000, 21_200)
 
 
 def _score(seed):

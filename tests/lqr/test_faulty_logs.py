@@ -167,6 +167,18 @@ def test_a_short_log_in_open_loop_is_not_suspected(seed):
     assert truth.excess(qpilot.learn_output_lqr(1.0, y, u, 1, 1).controller().state_space()) < 0.05
 
 
+@pytest.mark.parametrize("seed", [1411, 1491])
+def test_an_input_polled_so_seldom_that_it_hardly_shows_is_refused(seed):
+    rig, _ = rigs.draw(seed)
+    assert rig.fault == "slow input log"
+    assert refusal(qpilot.learn_output_lqr, *rig.log, *rig.weights) == ["slow-input"]
+
+
+def test_a_fit_whose_poles_crowd_near_one_still_gives_a_controller():
+    rig, _ = rigs.draw(10_927)
+    assert_holds(rig, qpilot.learn_output_lqr(*rig.log, *rig.weights))
+
+
 def test_a_lone_sine_is_refused():
     y, u = rig_of(MOTOR, p=1).run(lambda k, *_: 4 * np.sin(k / 15), 3000, seed=1)
     assert refusal(qpilot.learn_output_lqr, DT, y, u, 1, 1) == ["few-sines"]

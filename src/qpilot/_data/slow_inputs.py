@@ -18,16 +18,13 @@ from qpilot._types import Floats
 _ROWS, _ROWS_PER_REGRESSOR = 3000, 10  # enough to tell the guesses apart, and the least that can
 _LAGS, _MOST_REGRESSORS = 12, 48
 _FEWEST_CHANGES = 8  # fewer are a bump test
-_CONVINCING = 10  # a fall in −2 log likelihood
-_SEEN, _SURE = (
-    3,
-    5,
-)  # standard deviations; the second is for a test that the guesses may share their luck with
+_CONVINCING, _SUGGESTIVE = 10, 3  # falls in −2 log likelihood
+# Standard deviations; the second is for a test that the guesses may share their luck with.
+_SEEN, _SURE = 3, 5
 _USUAL_WAIT = 0.25  # a quantile, since a two-level signal is often polled without a change
-_EXACT = (
-    1e-6  # of a spread: nothing is left to explain, and a dither of this size keeps the regression regular
-)
-_FEEBLE = 0.5  # the squared effect of one held value, in units of the noise
+# Of a spread: nothing is left to explain, and a dither of this size keeps the regression regular.
+_EXACT = 1e-6
+_FEEBLE = 2  # the squared effect of one held value, in units of the noise
 _HARMLESS = 0.05  # the share of an input's variance that may be in doubt
 
 
@@ -74,7 +71,8 @@ def _best_guess(data: Dataset, i: int, wait: int) -> int | None:
 
     A slow controller's next input betrays the present error, so a guess can also win by peeking. Two signs rule
     that out: a logged value matters less as it ages, or the plant moves ahead in the direction of the next one.
-    Where the logged values hardly move the plant, it is enough that it does not move against that direction.
+    Where the logged values hardly move the plant, no guess can gain much. A small gain is then enough, if the plant
+    does not move against that direction.
     """
     lags = int(np.clip(min(_MOST_REGRESSORS, len(data) / _ROWS_PER_REGRESSOR) // len(data.names), 1, _LAGS))
     if not data.spread.all():
@@ -100,14 +98,14 @@ def _best_guess(data: Dataset, i: int, wait: int) -> int | None:
 
     held, guesses = fitted(u), list(_guesses(u, wait))
     gains = [gain(fitted(guess.u)) for guess in guesses]
-    if max(gains) < _CONVINCING:
+    whitener = np.linalg.inv(held.noise_factor)
+    is_feeble = wait * np.sum((held.coefficients()[:, :lags].sum(axis=1) @ whitener) ** 2) < _FEEBLE
+    if max(gains) < (_SUGGESTIVE if is_feeble else _CONVINCING):
         return None
     ages = gain(fitted(u, histories(_fresh(u))[usable, 1:])) > _SURE * np.sqrt(2 * lags * data.p)
 
-    whitener = np.linalg.inv(held.noise_factor)
     effect = np.cumsum(held.coefficients()[:, :lags], axis=1)[:, :wait].sum(axis=1) @ whitener
     coming = fitted(u, histories(guesses[wait > 3].u - u)[usable, 1])
     ahead = coming.coefficients()[:, -1] @ whitener * abs(coming.factor[held.regressors, held.regressors])
     ahead = ahead @ effect / np.linalg.norm(effect)
-    is_feeble = wait * np.sum((held.coefficients()[:, :lags].sum(axis=1) @ whitener) ** 2) < _FEEBLE
     return int(np.argmax(gains)) if ages or ahead > (-_SEEN if is_feeble else _SEEN) else None

@@ -1,50 +1,19 @@
 """`qpilot export`: a saved controller or policy as C99, and as data."""
 
-import math
 from dataclasses import MISSING, dataclass, replace
 from importlib import import_module
 from pathlib import Path
 from typing import Literal, cast
 
 from qpilot._errors import InputError, NotLearned
-from qpilot._jobs.options import Done, Range, argument, option, parse
-
-
-class Aim(float):
-    """An output's setpoint. `_` leaves it free."""
-
-    def __new__(cls, text: str) -> "Aim":
-        return super().__new__(cls, math.nan if text == "_" else parse(float, text))
-
-
-class Peak(float):
-    """A limit on the sensitivity's peak. `none` is no limit."""
-
-    def __new__(cls, text: str) -> "Peak":
-        return super().__new__(cls, math.inf if text.lower() == "none" else parse(float, text))
+from qpilot._jobs.controller_options import ControllerOptions
+from qpilot._jobs.options import Done, argument, option
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options:
+class Options(ControllerOptions):
     result: Path = argument("a controller or a policy that a command saved with --out", "RESULT")
     c: Path = option("write the files into this folder", MISSING, metavar="DIR")
-    limits: tuple[Range, ...] | None = option(
-        "each input's limits, or one pair for all (default: its range in the log)", metavar="LOW:HIGH,..."
-    )
-    rate_limits: tuple[float, ...] | None = option(
-        "each input's largest change in a second, or one for all", metavar="V,..."
-    )
-    output_limits: tuple[Range, ...] | None = option(
-        "each output's limits, or one pair for all; -inf or inf is no limit", metavar="LOW:HIGH,..."
-    )
-    setpoint: tuple[Aim, ...] | None = option(
-        "what to hold at start-up; _ leaves an output free (default: the operating point)", metavar="V,..."
-    )
-    ms: Peak = option(
-        "the largest peak of the sensitivity, or none for the plain optimum (default: 2, or as it was tuned)",
-        metavar="MS|none",
-    )
-    pid: bool = option("export the PID of a result of `qpilot tune`, and not its full controller", False)
     arduino: bool = option("make the folder an Arduino library, with example sketches", False)
     precision: Literal["double", "float"] = option(
         "the C type of every number (default: double, or float for --arduino)"

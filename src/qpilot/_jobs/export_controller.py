@@ -1,18 +1,15 @@
 """What `qpilot export` writes for a controller: C99 or an Arduino library, .mat and JSON."""
 
-import math
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qpilot._errors import InputError
 from qpilot._export.c import sources
 from qpilot._export.footprint import Footprint
 from qpilot._export.gains import gain_files
-from qpilot._jobs.options import Done, Range
+from qpilot._jobs.options import Done
 from qpilot._runtime.controller import Controller
 from qpilot._wording import named
 
@@ -22,9 +19,7 @@ if TYPE_CHECKING:
 
 def export(options: "Options", result: Any) -> tuple[dict[str, bytes], Done]:
     """The content of each file by its name, and what to tell the user once they are written."""
-    with warnings.catch_warnings(record=True, action="always", category=UserWarning) as caught:
-        controller = _controller(options, result)
-    cautions = [str(each.message) for each in caught]
+    controller, cautions = options.controller(result)
     files = sources(controller, options.name, options.precision, options.arduino)
     gains = gain_files(result, controller, options.name)
     files |= {"extras/" * options.arduino + name: content for name, content in gains.items()}
@@ -52,35 +47,6 @@ def export(options: "Options", result: Any) -> tuple[dict[str, bytes], Done]:
         *_how_to_test(options, controller, footprint),
     ]
     return files, Done("\n".join(lines), figures)
-
-
-def _controller(options: "Options", result: Any) -> Controller:
-    plant = result.identified
-    u_limits = _sides("--limits", options.limits, plant.input_names, "inputs") or plant.u_range
-    settings = {
-        "rate_limits": _one_for_each("--rate-limits", options.rate_limits, plant.input_names, "inputs"),
-        "y_limits": _sides("--output-limits", options.output_limits, plant.output_names, "outputs"),
-    }
-    if options.ms is not None:
-        if options.pid:
-            raise InputError("The PID's margins were set when it was tuned. Give --ms to `qpilot tune`.")
-        settings["ms"] = None if options.ms == math.inf else float(options.ms)
-    if options.pid and not hasattr(result, "pid_controller"):
-        raise InputError(f"{options.result} holds no PID. `qpilot tune` finds one from the same log.")
-    make = result.pid_controller if options.pid else result.controller
-    controller: Controller = make(options.setpoint, u_limits, **settings)
-    return controller
-
-
-def _one_for_each(flag: str, values: Any, names: Sequence[str], signals: str) -> Any:
-    if values is not None and len(values) not in (1, len(names)):
-        raise InputError(f"{flag} has {len(values)} entries, but the {signals} are {', '.join(names)}.")
-    return values
-
-
-def _sides(flag: str, spans: Sequence[Range] | None, names: Sequence[str], signals: str) -> Any:
-    spans = _one_for_each(flag, spans, names, signals)
-    return spans and ([span.low for span in spans], [span.high for span in spans])
 
 
 def _limits_in_words(options: "Options", controller: Controller) -> Iterator[str]:

@@ -1,18 +1,35 @@
-"""`qpilot online`: learn a gain while a simulated plant runs."""
+"""`qpilot online`: learn a gain while a simulated plant runs, or a rig on a serial port."""
 
+import os
+import re
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal
 
-from qpilot._errors import NotLearned
+from qpilot._errors import InputError, NotLearned
 from qpilot._jobs.options import Range, argument, option
+from qpilot._jobs.rig_options import Names, RigOptions
 from qpilot._jobs.weights import Numbers, WeightOptions
 from qpilot._result import Result
 
+SIMULATION = ("x0", "noise", "disturbance")  # the options that only a simulated plant has
+_PORT = re.compile(r"\w+://|COM\d+$|/dev/(tty|cu\.|pts/|serial/)")
+_RIG = ("log", "safe", "trip", "timeout")
+_AGENT = (
+    *("method", "discrete", "probe", "probe_kind", "probe_duration", "fallback", "setpoint", "u0"),
+    *("reading", "critic_rate", "actor_rate", "interval"),
+)
+
 
 @dataclass(frozen=True, kw_only=True)
-class Options(WeightOptions):
-    plant: str = argument("engine, a JSON or .mat file with A and B, or a Gymnasium id", "PLANT")
+class Options(RigOptions, WeightOptions):
+    plant: str = argument(
+        "a rig's port; or engine, a JSON or .mat file with A and B, or a Gymnasium id", "PLANT|PORT"
+    )
+    states: Names | None = option("a rig: names for its readings, which are its whole state", metavar="NAMES")
+    inputs: Names | None = option("a rig: names for its inputs", metavar="NAMES")
+    log: Path | None = option("a rig: write its log here, row by row", metavar="FILE.csv", writes=True)
     method: Literal["least-squares", "actor-critic", "gradient"] = option(
         "gradient is the paper's laws, and actor-critic their repair", "least-squares"
     )
@@ -21,7 +38,8 @@ class Options(WeightOptions):
     )
     dt: float | None = option("sample period; by default it suits the plant", metavar="S")
     duration: float | None = option(
-        "plant time; by default 2,000 samples, or until an episode has no fall", metavar="S"
+        "plant time; by default 2,000 samples, until an episode has no fall, or for a rig until Ctrl-C",
+        metavar="S",
     )
     probe: Numbers | None = option(
         "largest amplitude added to each input; by default a tenth of its range, or 1", metavar="SIZE"
@@ -51,16 +69,35 @@ class Options(WeightOptions):
         "the interval T; by default about 0.05 for gradient, and dt for actor-critic", metavar="S"
     )
 
+    @property
+    def is_for_a_rig(self) -> bool:
+        is_port = _PORT.match(self.plant) or _PORT.match(os.path.realpath(self.plant))
+        return bool(self.states or self.inputs or is_port)
+
+    def agent_settings(self) -> dict[str, Any]:
+        """Those of `OnlineLQR` that the flags give, but for the weights and the period."""
+        settings = {name: getattr(self, name) for name in _AGENT} | {"K0": self.k0, "rng": self.seed}
+        for name in ("u_limits", "x_limits"):
+            ranges = getattr(self, name)
+            settings[name] = ranges and ([each.low for each in ranges], [each.high for each in ranges])
+        return settings
+
 
 def check(options: Options) -> None:
     """Raise the errors that need no learning, by running for one sample."""
+    if options.is_for_a_rig:
+        raise InputError("A study cannot drive a rig. Give a simulated plant.")
     with suppress(NotLearned):
         _run(options, duration=1e-300 if (options.duration or 1) > 0 else options.duration)
 
 
-def run(options: Options) -> Result:
+def run(options: Options) -> Any:
     from qpilot._adapters.user_code import describe
 
+    if options.is_for_a_rig:
+        from qpilot._jobs.online_rig import learn_on_rig
+
+        return learn_on_rig(options)
     try:
         return _run(options)
     except (KeyboardInterrupt, Exception) as stop:
@@ -75,12 +112,11 @@ def run(options: Options) -> Result:
 def _run(options: Options, **changes: Any) -> Result:
     from qpilot._api.online import open_plant, run_online
 
-    translated = {"plant", "k0", "u_limits", "x_limits", *(field.name for field in fields(WeightOptions))}
-    settings = {name: value for name, value in vars(options).items() if name not in translated} | changes
-    for name in ("u_limits", "x_limits"):
-        if ranges := getattr(options, name):
-            settings[name] = [each.low for each in ranges], [each.high for each in ranges]
+    if given := [name for name in _RIG if getattr(options, name) is not None]:
+        raise InputError(f"--{given[0]} is for a rig on a serial port, which also needs --inputs.")
+    own_names = (*SIMULATION, "dt", "duration", "max_excess")
+    settings = options.agent_settings() | {name: getattr(options, name) for name in own_names} | changes
     with ExitStack() as stack:
         plant = open_plant(options.plant, stack)
         own = () if hasattr(plant, "action_space") else (plant.Q, plant.R, plant.N)
-        return run_online(plant, *options.weights(*own), K0=options.k0, rng=options.seed, **settings)
+        return run_online(plant, *options.weights(*own), **settings)

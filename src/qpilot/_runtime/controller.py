@@ -17,7 +17,7 @@ from qpilot._jit import entry_point
 from qpilot._labels import in_order
 from qpilot._linear.margins import Margins
 from qpilot._runtime.limiter import Limiter
-from qpilot._runtime.machine import COMMIT, FRESH, PROPOSE, PROVISIONAL, Machine, step
+from qpilot._runtime.machine import COAST, COMMIT, FRESH, PROPOSE, PROVISIONAL, Machine, step
 from qpilot._runtime.step import Registers
 from qpilot._types import HUGE, Bools, Floats
 from qpilot._wording import named
@@ -132,6 +132,15 @@ class Controller:
             self._commit()
         if not used:
             self._applied[:] = np.nan
+        u: Floats = self._commands.copy()
+        return u
+
+    def skip(self, applied: ArrayLike | None = None) -> Floats:
+        """In place of `step`, for a period that has no reading: the input is held, and the observer predicts."""
+        if self._status["phase"][0] != FRESH:
+            if applied is not None:
+                self._applied[:] = _row("applied", applied, self.input_names)
+            entry_point(step, self._registers, self._machine, COAST | COMMIT)()
         u: Floats = self._commands.copy()
         return u
 

@@ -12,6 +12,7 @@ from qpilot._types import HUGE, Floats
 
 FRESH, PROVISIONAL, RUNNING = range(3)  # a first reading stays in doubt until another agrees with it
 PROPOSE, COMMIT = 1, 2  # the halves of a step, between which a constrained solver may change `wanted`
+COAST = 4  # in place of PROPOSE, for a period with no reading: the input stays as it is
 
 _READING = [(name, float) for name in ("value", "held", "surprise", "gate", "least_gate", "turn")]
 # The registers' inputs are the linear plant's. These are the actuators', in the log's units.
@@ -77,6 +78,10 @@ def step(r: Registers, machine: Machine, stages: int) -> bool:
         if machine.status[0].rows:
             _follow(r, machine)
         _propose(r, machine)
+    if stages & COAST:
+        _hear(r, machine)
+        for channel in r.inputs:
+            channel.wanted = channel.u
     if stages & COMMIT:
         _commit(r, machine)
     return True

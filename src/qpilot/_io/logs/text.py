@@ -8,7 +8,7 @@ import numpy as np
 
 from qpilot._errors import InputError
 from qpilot._io.logs.captures import is_capture, read_capture
-from qpilot._io.logs.layout import HEAD_ROWS, fit
+from qpilot._io.logs.layout import HEAD_ROWS, Row, find_layout, fit
 from qpilot._io.logs.lines import SEPARATORS, Block, is_cut, read_blocks, split_rows
 from qpilot._io.logs.log import MAX_ROWS, Log, Request, check_rows
 from qpilot._io.logs.long_form import LongTable, open_table
@@ -25,14 +25,28 @@ def read_text(path: Path, request: Request) -> list[Log]:
             raise InputError("It is not UTF-8 text. Save it as CSV in UTF-8, .xlsx, .mat, .npz or Parquet.")
         if is_capture(head):
             return read_capture(chain([first], blocks), request)
-        heads = {each: split_rows(head, 1, each) for each in SEPARATORS if each in first.text or each == ","}
-        separator = max(heads, key=lambda each: fit(heads[each], request))
-        table = open_table(heads[separator], request)
+        separator, rows = _split_head(first, request)
+        table = open_table(rows, request)
         for block in chain([first], blocks):
             is_inner = block is not first and not block.last
             if not (is_inner and _add_regular(table, block, separator)):
                 _add_irregular(table, block, separator)
     return table.finish()
+
+
+def column_names(path: Path) -> list[str]:
+    """The names in a table's header, with an empty one for a column that has none."""
+    request = Request(("1",), None, None)
+    with path.open(encoding="utf-8-sig", errors="replace") as file:
+        names = find_layout(_split_head(next(read_blocks(file)), request)[1], request).names
+    return ["" if name == f"column {number}" else name for number, name in enumerate(names, 1)]
+
+
+def _split_head(first: Block, request: Request) -> tuple[str, list[Row]]:
+    """The separator under which the first lines look most like the asked table, and their rows."""
+    head = first.lines[:HEAD_ROWS]
+    heads = {each: split_rows(head, 1, each) for each in SEPARATORS if each in first.text or each == ","}
+    return max(heads.items(), key=lambda each: fit(each[1], request))
 
 
 def _check_length(path: Path) -> None:

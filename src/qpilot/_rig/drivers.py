@@ -1,0 +1,161 @@
+"""What chooses a rig's inputs: a probe, a controller, both, or an agent that learns."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from qpilot._rig.port import Stop
+from qpilot._types import Floats
+from qpilot._wording import percent
+
+if TYPE_CHECKING:
+    from qpilot._online.agent import OnlineLQR
+    from qpilot._runtime.controller import Controller
+
+MOST_BLIND = 50  # periods without a reading, after which a loop that is open in effect is stopped
+
+
+class Driver:
+    """`applied` is always the input that acted in the period before, or None if that was the last command."""
+
+    def start(self, acted: Floats, safe: Floats) -> None:
+        """The next sample does not follow from the last."""
+
+    def command(self, tick: int, y: Floats, applied: Floats | None) -> Floats:
+        raise NotImplementedError
+
+    def skip(self, y: Floats | None, applied: Floats | None) -> None:
+        """A period starts with no new command. `y` is None if its sample was missed."""
+
+    @property
+    def status(self) -> str:
+        raise NotImplementedError
+
+    @property
+    def setpoint(self) -> dict[int, float]:
+        """Of each reading that is held, by its place in the line."""
+        return {}
+
+
+class Probe(Driver):
+    def __init__(self, rows: Floats) -> None:
+        self._rows = rows
+
+    def command(self, tick: int, y: Floats, applied: Floats | None) -> Floats:
+        return np.array(self._rows[tick])
+
+    @property
+    def status(self) -> str:
+        return "playing the probe"
+
+
+class Feedback(Driver):
+    """A controller, wired to some of the device's signals. Inputs that it does not drive stay safe."""
+
+    def __init__(
+        self, controller: "Controller", outputs: list[int], disturbances: list[int], inputs: list[int]
+    ) -> None:
+        self._controller, self._y, self._d, self._u = controller, outputs, disturbances, inputs
+        self._watch = _Watch(controller.output_names)
+        self._safe, self._setpoint, self.is_blind = np.empty(0), controller.setpoint, False
+        controller.step(controller.y_op)  # what its first step loads is loaded before the clock runs
+
+    def start(self, acted: Floats, safe: Floats) -> None:
+        self._safe = safe
+        self._controller.reset(acted[self._u])
+
+    def command(self, tick: int, y: Floats, applied: Floats | None) -> Floats:
+        u, acted = self._safe.copy(), None if applied is None else applied[self._u]
+        self.is_blind = self._watch.is_blind(y[self._y])
+        if self.is_blind:
+            u[self._u] = self._controller.skip(acted)
+        else:
+            u[self._u] = self._controller.step(y[self._y], acted, y[self._d] if self._d else None)
+        return u
+
+    def skip(self, y: Floats | None, applied: Floats | None) -> None:
+        self._controller.skip(None if applied is None else applied[self._u])
+
+    @property
+    def status(self) -> str:
+        return "controlling"
+
+    @property
+    def setpoint(self) -> dict[int, float]:
+        return {place: aim for place, aim in zip(self._y, self._setpoint, strict=True) if not np.isnan(aim)}
+
+
+class ProbedFeedback(Driver):
+    """The sum of the two, within `limits`. The controller is told of it, and so does not take it for a load."""
+
+    def __init__(self, feedback: Feedback, rows: Floats, limits: Floats) -> None:
+        self._feedback, self._rows, self._limits = feedback, rows, limits
+        self._sent: Floats | None = None
+
+    def start(self, acted: Floats, safe: Floats) -> None:
+        self._feedback.start(acted, safe)
+        self._sent = None
+
+    def command(self, tick: int, y: Floats, applied: Floats | None) -> Floats:
+        u = self._feedback.command(tick, y, self._sent if applied is None else applied)
+        if self._feedback.is_blind:  # then u is the last sum, and the probe must not pile up on it
+            self._sent = None
+            return u
+        self._sent = u = np.clip(u + self._rows[tick], *self._limits)
+        return u
+
+    def skip(self, y: Floats | None, applied: Floats | None) -> None:
+        self._feedback.skip(y, self._sent if applied is None else applied)
+        self._sent = None
+
+    @property
+    def status(self) -> str:
+        return "probing under control"
+
+    @property
+    def setpoint(self) -> dict[int, float]:
+        return self._feedback.setpoint
+
+
+class Learning(Driver):
+    def __init__(self, agent: "OnlineLQR", names: Sequence[str]) -> None:
+        self._agent, self._watch = agent, _Watch(names)
+        self._held: Floats | None = None  # what acts, while that is not what the agent last asked for
+        self._sent = np.empty(0)
+
+    def start(self, acted: Floats, safe: Floats) -> None:
+        self._agent.reset()
+        self._held, self._sent = None, acted
+
+    def command(self, tick: int, y: Floats, applied: Floats | None) -> Floats:
+        self._watch.is_blind(y)
+        self._sent = self._agent.step(y, self._held if applied is None else applied)
+        self._held = None
+        return self._sent
+
+    def skip(self, y: Floats | None, applied: Floats | None) -> None:
+        self._agent.step(y, self._held if applied is None else applied)
+        self._held = self._sent if applied is None else applied
+
+    @property
+    def status(self) -> str:
+        bound = self._agent.bound
+        return f"learned, within {percent(bound)} of the optimum" if np.isfinite(bound) else "learning"
+
+    @property
+    def setpoint(self) -> dict[int, float]:
+        return dict(enumerate(self._agent.settings.setpoint))
+
+
+class _Watch:
+    """Stops the run when a sensor that the loop needs has died."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self._names, self._periods = names, np.zeros(len(names), int)
+
+    def is_blind(self, y: Floats) -> bool:
+        self._periods = (self._periods + 1) * np.isnan(y)
+        if self._periods.max() >= MOST_BLIND:
+            raise Stop(f"{self._names[self._periods.argmax()]} has had no reading for {MOST_BLIND} periods.")
+        return bool(self._periods.any())

@@ -1,0 +1,1 @@
+"""A device that speaks the protocol, with a simulated plant behind it."""

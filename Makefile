@@ -20,14 +20,14 @@ bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(DATA)
 
 # Debian's compilers and simulators for an Arduino Uno and a Cortex-M4. Installing them takes root.
-TOOLCHAINS := arduino-builder arduino-core-avr avr-libc gcc-avr simavr \
+TOOLCHAINS := arduino-builder arduino-core-avr avr-libc gcc-avr simavr libsimavr-dev \
 	gcc-arm-none-eabi libnewlib-arm-none-eabi qemu-system-arm
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo)
 
 firmware: .venv/.test .venv/.toolchains
-	$(BIN)/pytest -q -rs tests/export/test_toolchains.py
+	$(BIN)/pytest -q -rs tests/export/test_toolchains.py tests/rig/test_sketch.py
 
-.venv/.toolchains: | $(BIN)/python
+.venv/.toolchains: Makefile | $(BIN)/python
 	$(SUDO) apt-get update --quiet
 	$(SUDO) apt-get install --yes --no-install-recommends $(TOOLCHAINS)
 	touch $@

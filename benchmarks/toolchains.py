@@ -11,6 +11,7 @@ import numpy as np
 STRICT = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic", "-Wdouble-promotion"]
 M4 = ["arm-none-eabi-gcc", "-mcpu=cortex-m4", "-mthumb", "-mfloat-abi=hard", "-mfpu=fpv4-sp-d16"]
 HAS_UNO = all(map(shutil.which, ["arduino-builder", "avr-gcc", "simavr"]))
+HAS_WIRED_UNO = HAS_UNO and bool(shutil.which("cc")) and Path("/usr/include/simavr").is_dir()
 HAS_M4 = all(map(shutil.which, [M4[0], "qemu-system-arm"]))
 PATIENCE = 120  # seconds
 
@@ -83,6 +84,20 @@ def first_line_from_an_uno(program: Path):
         line = simulator.stderr.readline()
         simulator.terminate()
     return re.sub(r"\x1b\[\d+m", "", line).rstrip(".\n")
+
+
+class WiredUno:
+    """A program on a simulated Uno, whose time passes only within `line`. See uno.c."""
+
+    def __init__(self, program: Path, build: Path):
+        source, library = Path(__file__).with_name("uno.c"), build / "uno.so"
+        call("cc", "-O2", "-shared", "-fPIC", source, "-lsimavr", "-o", library)
+        board = ctypes.CDLL(library)
+        board.uno_line.restype, board.uno_seconds.restype = ctypes.c_char_p, ctypes.c_double
+        if board.uno_start(bytes(program)):
+            raise RuntimeError(f"simavr cannot load {program}")
+        self.send, self.line = board.uno_send, board.uno_line
+        self.duty, self.seconds = board.uno_duty, board.uno_seconds
 
 
 def run_on_a_cortex_m4(folder: Path, *sources, flags=("-Os",)):

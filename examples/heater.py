@@ -1,6 +1,5 @@
-"""The rig of docs/tutorial.md: two heaters and two thermometers, as the `tclab` package simulates them.
+"""Exported C at work on two heaters and two thermometers, as the `tclab` package simulates them.
 
-python heater.py bump LOG.csv                  step each heater in turn, and log the temperatures
 python heater.py record PROBE.csv LOG.csv      play a probe, and log the temperatures
 python heater.py control LIBRARY LOG.csv       run an exported controller, and warm the room halfway
 python heater.py plot LOG.csv PICTURE.png
@@ -34,11 +33,6 @@ def run(choose_heat, seconds, room_warms_at=None, seed=0):
     return np.array(rows)
 
 
-def bump(log_file):
-    heat = np.repeat([(0, 0), (60, 0), (60, 60), (20, 60), (20, 20)], [30, 500, 500, 500, 500], axis=0)
-    save(run(lambda second, _: heat[second], len(heat)), log_file)
-
-
 def record(probe_file, log_file):
     probe = np.loadtxt(probe_file, delimiter=",", skiprows=1)[:, 1:]
     save(run(lambda second, _: probe[second], len(probe)), log_file)
@@ -68,9 +62,10 @@ def plot(log_file, picture_file):
     log, figure = np.loadtxt(log_file, delimiter=",", skiprows=1), Figure((8, 3.8), layout="constrained")
     top, bottom = figure.subplots(2, sharex=True)
     top.plot(log[:, 0], log[:, 1:3], label=["T1", "T2"], linewidth=1)
-    bottom.plot(log[:, 0], log[:, 3:], label=["Q1", "Q2"], linewidth=1)
+    means = log[: len(log) // 20 * 20].reshape(-1, 20, 5).mean(axis=1)  # a probe switches too often to draw
+    bottom.plot(means[:, 0], means[:, 3:], label=["Q1", "Q2"], linewidth=1)
     top.set(ylabel="temperature (°C)")
-    bottom.set(xlabel="time (s)", ylabel="heater (%)")
+    bottom.set(xlabel="time (s)", ylabel="heater (%), 20 s mean")
     for axes in (top, bottom):
         axes.grid(alpha=0.25)
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
@@ -78,7 +73,7 @@ def plot(log_file, picture_file):
 
 
 if __name__ == "__main__":
-    commands = {("bump", 1): bump, ("record", 2): record, ("control", 2): control, ("plot", 2): plot}
-    if (command := commands.get(("".join(sys.argv[1:2]), len(sys.argv) - 2))) is None:
+    commands = {"record": record, "control": control, "plot": plot}
+    if len(sys.argv) != 4 or sys.argv[1] not in commands:
         sys.exit(__doc__)
-    command(*sys.argv[2:])
+    commands[sys.argv[1]](*sys.argv[2:])

@@ -1,5 +1,7 @@
 import json
 import os
+import subprocess
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,3 +42,20 @@ def cli(capsys):
         return Finished(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def device():
+    """Start `qpilot device` with these words, and return its port. It is stopped as a user would stop it."""
+    started = []
+
+    def start(*words):
+        command = [sys.executable, "-m", "qpilot", "device", *map(str, words)]
+        started.append(process := subprocess.Popen(command, stderr=subprocess.PIPE, text=True))
+        return process.stderr.readline().split()[-1]
+
+    yield start
+    for process in started:
+        process.terminate()
+        process.communicate()
+    assert not any(process.returncode for process in started)

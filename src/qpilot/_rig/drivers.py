@@ -102,8 +102,9 @@ class ProbedFeedback(Driver):
         if self._feedback.is_blind:  # then u is the last sum, and the probe must not pile up on it
             self._sent = None
             return u
-        self._sent = u = np.clip(u + self._rows[tick], *self._limits)
-        return u
+        total: Floats = np.clip(u + self._rows[tick], *self._limits)
+        self._sent = total
+        return total
 
     def skip(self, y: Floats | None, applied: Floats | None) -> None:
         self._feedback.skip(y, self._sent if applied is None else applied)

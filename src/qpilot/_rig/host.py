@@ -1,11 +1,11 @@
 """The host's loop: answer the newest sample, log each, and leave the inputs safe however it ends."""
 
 import gc
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from time import monotonic
 
 import numpy as np
 
@@ -77,12 +77,12 @@ class _Host:
         self._is_safe = False
 
     def run(self, interrupts: list[int]) -> None:
-        heard_at = time.monotonic()
+        heard_at = monotonic()
         while not interrupts and self._tick < self._periods:
             if batch := self._listen():
-                heard_at = time.monotonic()
+                heard_at = monotonic()
                 self._serve(batch)
-            elif time.monotonic() - heard_at > self._rig.timeout:
+            elif monotonic() - heard_at > self._rig.timeout:
                 instead = self.samples.why_none(self._port.unfinished)
                 raise Stop(
                     f"The device on {self._rig.port} sent no sample for {self._rig.timeout:g} s. {instead}"
@@ -95,9 +95,9 @@ class _Host:
         if self.samples.last is None:
             return
         try:
-            deadline = time.monotonic() + _LAST_LINE_SECONDS
+            deadline = monotonic() + _LAST_LINE_SECONDS
             with suppress(Stop):
-                while self._newest.is_answered and time.monotonic() < deadline:
+                while self._newest.is_answered and monotonic() < deadline:
                     for sample in self._listen():
                         self._hear(sample)
                         self._open_row = None
@@ -106,8 +106,11 @@ class _Host:
             self._is_safe = self._port.works
 
     def finish(self, stop: BaseException | None) -> Recording:
-        if self._open_row and self._actuators and not self._is_safe:
-            self._rows.append((*self._open_row, self._actuators.command))
+        if (
+            self._open_row and self._actuators
+        ):  # no sample has told its inputs, and no later row depends on them
+            got_safe = self._is_safe and not self._newest.is_answered
+            self._rows.append((*self._open_row, self._safe if got_safe else self._actuators.command))
         try:
             self._write()
         except Stop as failure:
@@ -188,7 +191,7 @@ class _Host:
         if not sample.is_first:
             self._tick += sample.periods or 1
             self._pauses += 0 if sample.periods else LONGEST_BRIDGE  # so that no learner joins the two sides
-        now = self._tick, time.monotonic()
+        now = self._tick, monotonic()
         self._timed = self._timed[0] if sample.periods else now, now
         self._open_row = (self._tick + self._pauses) * self._rig.dt, sample.y
         return applied

@@ -38,10 +38,8 @@ class Recording(Result):
         written = f", and wrote {self.rows:,} rows to {self.file}" if self.file else ""
         lines = [f"Ran the rig for {self.duration:.6g} s{written}."]
         if held := self._holding():
-            lines += [
-                f"Over the last quarter, {name} was off its setpoint of {aim:.6g} by {held['error'][name]:.3g} RMS."
-                for name, aim in held["setpoint"].items()
-            ]
+            errors = ", ".join(f"{name} {error:.3g}" for name, error in held["error"].items())
+            lines.append(f"RMS error from the setpoint, over the last quarter: {errors}.")
         if self.safe is None:
             lines.append(
                 "No last command could be sent, so the device has to go to its safe inputs by itself."

@@ -5,8 +5,8 @@ spoils k. A number that does not follow from the last is believed only once the 
 """
 
 import re
-import time
 from dataclasses import dataclass
+from time import monotonic
 
 from qpilot._errors import InputError
 from qpilot._rig.faults import Faults, quoted
@@ -82,13 +82,13 @@ class Samples:
         return ",".join(["k", *self._outputs, *self._inputs])
 
     def _believe(self, *samples: Sample) -> list[Sample]:
-        self.last, self._heard_at, self._stray = samples[-1], time.monotonic(), b""
+        self.last, self._heard_at, self._stray = samples[-1], monotonic(), b""
         self._faults.add("missed", sum(max(sample.periods - 1, 0) for sample in samples))
         return list(samples)
 
     def _place(self, sample: Sample, last: Sample) -> None:
         """After a leap of k, which is a gap, a restart, or the sign that the first line had lost its start."""
-        sample.periods, waited = _periods(last, sample), (time.monotonic() - self._heard_at) / self._dt
+        sample.periods, waited = _periods(last, sample), (monotonic() - self._heard_at) / self._dt
         if last.is_first:
             sample.periods, sample.is_first = 0, True
             self._faults.add("noise", example=last.text)

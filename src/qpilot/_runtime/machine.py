@@ -82,6 +82,8 @@ def step(r: Registers, machine: Machine, stages: int) -> bool:
         _hear(r, machine)
         for channel in r.inputs:
             channel.wanted = channel.u
+        for state in r.states:
+            state.estimate = state.z
     if stages & COMMIT:
         _commit(r, machine)
     return True

@@ -1,7 +1,7 @@
 """The device's side of the protocol, as the sketch in examples/Rig has it."""
 
-import time
 from collections.abc import Callable
+from time import monotonic
 
 import numpy as np
 
@@ -36,13 +36,13 @@ class Device:
     def _boot(self) -> None:
         self._plant.start()
         self._k, self._answered, self._u = 0, -1, np.zeros(len(self._plant.inputs))
-        self._due = time.monotonic()
+        self._due = monotonic()
         self._end.send(b"\nqpilot's simulated device has started\n")
 
     def _period(self) -> bool:
-        if self._k - self._answered > PATIENCE:
-            self._u = np.zeros_like(self._u)
         line = spell(self._k, [*self._plant.read(), *self._u])
+        if self._k - self._answered >= PATIENCE:
+            self._u = np.zeros_like(self._u)
         if self._rng.random() < self._loss:
             self._end.send(self._damaged(line))
             self._listen(0 if self._waits else self._time_left())
@@ -58,13 +58,13 @@ class Device:
 
     def _time_left(self) -> float:
         """A computer that has been asleep does not make up for it."""
-        now = time.monotonic()
+        now = monotonic()
         self._due = max(self._due, now - self._plant.dt / 2) + self._plant.dt
         return self._due - now
 
     def _listen(self, seconds: float) -> None:
-        end = time.monotonic() + seconds
-        while (left := end - time.monotonic()) > 0 and not (self._waits and self._answered == self._k):
+        end = monotonic() + seconds
+        while (left := end - monotonic()) > 0 and not (self._waits and self._answered == self._k):
             for line in filter(None, map(parse, self._split(self._end.receive(left)))):
                 is_recent = self._k - (1 if self._waits else PATIENCE) < line.k <= self._k
                 if is_recent and len(line.values) == len(self._u) and np.isfinite(line.values).all():

@@ -75,10 +75,11 @@ def run(data):
             falls, refusals, missed, costs = np.transpose([trial(folder, loss, seed) for seed in SEEDS])
             figures = f"{np.nanmean(missed):.0%}", f"{falls.sum():.0f}", f"{refusals.sum():.0f}"
             rows.append([f"{loss:.0%}", *figures, f"{np.nanmean(costs):.2g}"])
-    return f"""
-`qpilot device cart --fast --loss SHARE` loses, cuts or merges that share of its lines, on a pseudo-terminal. On each of {len(SEEDS)} seeds,
-`record --controller` probes it for 40 s, `lqr --outputs` learns from that log with Q = 100 I and R = 1, and `run` holds the pole
-for {SECONDS} s with the new controller. The cost is the mean of y'Qy + u'Ru over the rows of that last run.
-
-{table(["Lines damaged", "Samples missed", "Falls", "Logs refused", "Cost"], rows)}
-"""
+    header = ["Lines damaged", "Samples missed", "Falls", "Logs refused", "Cost"]
+    return (
+        "`qpilot device cart --fast --loss SHARE` loses, cuts or merges that share of its lines, on a "
+        f"pseudo-terminal. On each of {len(SEEDS)} seeds, `record --controller` probes it for 40 s, `lqr --outputs` "
+        f"learns from that log with Q = 100 I and R = 1, and `run` holds the pole for {SECONDS} s with the new "
+        "controller, from where the probe left it. The cost is the mean of y'Qy + u'Ru over the rows of that last run."
+        f"\n\n{table(header, rows)}"
+    )

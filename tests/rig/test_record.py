@@ -290,6 +290,7 @@ def test_a_signal_loses_no_row(lag, number):
         (b"\xf8\x80\x00", "wrong --baud"),
         (b"T=20.5\n", "'T=20.5', where a line should be k,y,u"),
         (b"1,2,3,4\n" * 10, "have 4 numbers"),
+        (b"2,3,4\n" + b"1,2,3,4\n" * 10, "have 4 numbers"),
     ],
 )
 def test_a_device_that_speaks_otherwise_is_refused_and_no_log_is_touched(cli, monkeypatch, sent, told):

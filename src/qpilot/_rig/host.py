@@ -57,7 +57,7 @@ def drive(rig: Rig, driver: Driver, periods: float, out: Path | None, show: bool
                 finally:
                     host.make_safe()
         except (KeyboardInterrupt, Exception) as error:
-            if host.samples.last is None:
+            if not host.samples.has_begun:
                 raise InputError(str(error)) if isinstance(error, Stop) else error from None
             stop = error
     return host.finish(stop)

@@ -42,6 +42,11 @@ class Samples:
         self._heard_at, self._misfits = 0.0, [0, 0]
         self._stray = b""
 
+    @property
+    def has_begun(self) -> bool:
+        """Whether a second sample has borne out the first."""
+        return self.last is not None and not self.last.is_first
+
     def take(self, text: bytes) -> list[Sample]:
         """The samples that this line gives or confirms."""
         line, p = parse(text), len(self._outputs)
@@ -99,7 +104,7 @@ class Samples:
     def _skip(self, text: bytes, line: Line | None) -> None:
         self._faults.add("damaged" if self.last and _NUMERIC.fullmatch(text) else "noise", example=text)
         self._stray = text
-        if line and not self.last:
+        if line and not self.has_begun:
             cells, count = self._misfits
             self._misfits = [len(line.values), count + 1 if cells == len(line.values) else 1]
             if self._misfits[1] >= _MISFITS:

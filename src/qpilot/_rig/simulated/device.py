@@ -14,7 +14,7 @@ _REPEAT_SECONDS = 0.1  # after which a device that waits for its answer asks aga
 
 
 class Device:
-    """With `waits`, a period ends when its line is answered, so a run is quick and the same every time."""
+    """With `waits`, a period ends when its line is answered, so a run is quick, and no answer is ever late."""
 
     def __init__(self, plant: Plant, end: End, waits: bool, loss: float, rng: np.random.Generator) -> None:
         self._plant, self._end, self._waits, self._loss, self._rng = plant, end, waits, loss, rng

@@ -18,6 +18,7 @@ from ._linear.margins import Margins as Margins
 from ._linear.state_space import StateSpace as StateSpace
 from ._online.agent import OnlineLQR as OnlineLQR
 from ._online.result import FailedRun as FailedRun
+from ._online.result import OnlineOutputResult as OnlineOutputResult
 from ._online.result import OnlineResult as OnlineResult
 from ._result import Result as Result
 from ._results.outputs import OutputResult as OutputResult

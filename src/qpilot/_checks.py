@@ -12,6 +12,7 @@ from qpilot._types import Floats
 
 Limits = tuple[ArrayLike, ArrayLike]
 MAX_SIGNALS = 200  # measurements and inputs together; the work grows with their cube
+MAX_OUTPUT_SIGNALS = 24  # with more, no useful history fits in the regression
 
 
 def numbers(name: str, value: ArrayLike | None, finite: bool = True) -> Floats:

@@ -9,6 +9,10 @@ from qpilot._findings import Finding, Refusal
 
 EVENTS = {
     "gain": "A first learned gain took over.",
+    "handover": "A law that was proved better took over.",
+    "withdrawn": "The learned law did harm, and the one before it returned.",
+    "late": "The inputs act late, so only a fit that allows for a delay is now trusted.",
+    "stalled": "The work beside the loop failed, and starts again. The law in use stays.",
     "change": "The plant changed, and is being learned again.",
     "missing": "A reading was missing, and a forecast stood in for it.",
     "fallback": "The state neared its limits: the probe stopped, and the fallback gain took over.",
@@ -85,6 +89,14 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
     "event": lambda kind, time, count: (
         f"{f'{count:,} times, last at' if count > 1 else 'At'} {time:.6g} s: {EVENTS[kind]}"
     ),
+    "differenced-speeds": (
+        "The states {states} are differences of other states, so they lag by half a sample and magnify the sensors' "
+        "steps."
+    ),
+    "observer-law": (
+        "No gain on the named states alone is supported. This result is a controller with an observer, whose K acts "
+        "on its model's states: run result.controller()."
+    ),
     "remark": "{text}",
     # Causes of a refusal
     "too-few-rows": "Too few rows: there are {rows}, and these signals need at least {needed}. Log for longer.",
@@ -119,6 +131,10 @@ SENTENCES: dict[str, str | Callable[..., str]] = {
     "output-feedback": (
         "The input {input} follows from the outputs and their past, as under feedback with little or no probe, so "
         f"its effect cannot be told from the plant's own motion. Add a signal that excites it: {_PROBE}"
+    ),
+    "small-probe": (
+        "The probe on {input} is too small beside the feedback, so that input's effect cannot be told from the plant's "
+        "own motion. Raise the probe, or run for longer."
     ),
     "slow-input": (
         "The input {input} is logged more slowly than it changes: the log holds it for about {rows} rows at a time, "

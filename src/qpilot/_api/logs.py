@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qpilot import _checks as checks
+from qpilot._checks import MAX_OUTPUT_SIGNALS
 from qpilot._data.arrays import prepare
 from qpilot._data.dataset import Dataset
 from qpilot._errors import InputError
@@ -21,7 +22,6 @@ from qpilot._results.states import LQRResult
 from qpilot._types import Floats
 from qpilot._wording import refusals_in_words
 
-MAX_OUTPUT_SIGNALS = 24  # with more, no useful history fits in the regression
 Earlier = ControlResult | None
 
 MIN_ROWS, MAX_ROWS = 16, 10_000_000

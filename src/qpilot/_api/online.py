@@ -18,7 +18,7 @@ from qpilot._interrupts import deferred_interrupt
 from qpilot._io.plants import read_plant
 from qpilot._linear.cost import Cost
 from qpilot._online.agent import OnlineLQR
-from qpilot._online.result import FailedRun, OnlineResult, accepted
+from qpilot._online.result import Concluded, Learned, accepted
 from qpilot._online.simulation import Recorder, simulate, truth
 from qpilot._progress import progress_bar
 from qpilot._runtime.simulated import BUILT_IN, SimulatedPlant
@@ -42,7 +42,7 @@ def run_online(
     observe: Callable[[Any], ArrayLike] | None = None,
     max_excess: float = 1.0,
     **settings: Any,
-) -> OnlineResult:
+) -> Learned:
     """Put an `OnlineLQR` in the loop of a plant, and return its result, with the whole `run`.
 
     Args:
@@ -100,7 +100,7 @@ def _on_plant(
     conditions: tuple[Any, Any, Any],
     max_excess: float,
     settings: dict[str, Any],
-) -> OnlineResult | FailedRun:
+) -> Concluded:
     model = plant.model(dt, cost)
     discrete = plant.sampled if settings.get("discrete") is None else settings["discrete"]
     agent = _agent(cost, model.dt, settings | {"discrete": discrete})
@@ -138,7 +138,7 @@ def _on_environment(
     duration: float | None,
     max_excess: float,
     settings: dict[str, Any],
-) -> OnlineResult | FailedRun:
+) -> Concluded:
     from qpilot._adapters.box_env import BoxPlant
 
     rng = checks.generator(settings.get("rng", 0))
@@ -172,7 +172,7 @@ def _record(
     return recorder, None
 
 
-def _unless_stopped(result: OnlineResult | FailedRun, stop: BaseException | None) -> OnlineResult | FailedRun:
+def _unless_stopped(result: Concluded, stop: BaseException | None) -> Concluded:
     if stop is None:
         return result
     code = "interrupted" if isinstance(stop, KeyboardInterrupt) else "stopped-by-error"

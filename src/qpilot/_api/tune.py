@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qpilot import _checks as checks
-from qpilot._api.logs import MAX_OUTPUT_SIGNALS
+from qpilot._checks import MAX_OUTPUT_SIGNALS
 from qpilot._data.arrays import prepare
 from qpilot._errors import InputError
 from qpilot._identify.choice import identify

@@ -103,6 +103,13 @@ class ControlLaw:
             [curve.command(each) for curve, each in zip(self.curves, effect, strict=False)] or effect
         )
 
+    def holding(self, setpoint: Floats) -> Floats:
+        """The command that holds this setpoint."""
+        effect = self.plant.nominal.u_op + self.reach.effort @ (setpoint - self.plant.nominal.y_op)
+        if self.motor:
+            effect[0] += self.motor.load(setpoint[self.motor.output])
+        return self.command(effect)
+
     def state_space(self, mode: Mode, with_setpoint: bool) -> tuple[Floats, Floats, Floats, Floats]:
         """A, B, C and D of the linear part, from y or [y; r] to v, without the states that those leave at rest."""
         n, p = self.E.shape

@@ -82,6 +82,31 @@ class ObserverFeedback:
         return plant.with_matrices(F, G, plant.C @ np.eye(n, size)), self.K @ estimate
 
 
+@dataclass(frozen=True, eq=False)
+class Compensator:
+    """Any linear law:  u = C z + D y,  z[k+1] = A z + B y."""
+
+    A: Floats
+    B: Floats
+    C: Floats
+    D: Floats
+
+    @classmethod
+    def on_readings(cls, K: Floats, p: int) -> "Compensator":
+        """u = −K [y[k]; y[k−1]; ...], for p outputs."""
+        own = K.shape[1] - p
+        return cls(np.eye(own, k=-p), np.eye(own, p), -K[:, p:], -K[:, :p])
+
+    def around(self, plant: StateSpace) -> tuple[StateSpace, Floats]:
+        plant = plant.augmented()
+        n, widen = plant.n, np.eye(plant.n, plant.n + len(self.A))
+        F = widen.T @ plant.F @ widen
+        F[..., n:, :] = np.hstack([self.B @ plant.C, self.A])
+        return plant.with_matrices(F, widen.T @ plant.G, plant.C @ widen), -np.hstack(
+            [self.D @ plant.C, self.C]
+        )
+
+
 def summed(plant: StateSpace, K: Floats, weights: Floats) -> Floats:
     """The P for which s'Ps sums s'·weights·s along the path from s, under u = −K s."""
     return lyapunov(plant.F - np.eye(plant.n) - plant.G @ K, weights)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from os import PathLike
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,27 +17,25 @@ from qpilot._online import loop, probe, settings
 from qpilot._online.actor_critic import ActorCritic
 from qpilot._online.conclusion import Learner, conclude
 from qpilot._online.gradient import Gradient
-from qpilot._online.guard import FALLEN_BACK
+from qpilot._online.handover import Handover
 from qpilot._online.journal import Event, Journal, Weights
 from qpilot._online.least_squares import LeastSquares
-from qpilot._online.result import FailedRun, OnlineResult, accepted
+from qpilot._online.result import Concluded, Learned, accepted
 from qpilot._online.settings import (
     ActorCriticSettings,
     GradientSettings,
     Method,
+    Observes,
     OnlineSettings,
     ProbeKind,
     Reading,
 )
+from qpilot._online.unaided import Unaided
 from qpilot._types import Floats
 
 _EVENTS = {loop.WENT_BLIND: "missing", loop.FELL_BACK: "fallback", loop.RESUMED: "resumed"}
 _SEEDS = 2**62
-_LEARNERS: dict[Method, type[Learner]] = {
-    "least-squares": LeastSquares,
-    "actor-critic": ActorCritic,
-    "gradient": Gradient,
-}
+_LAWS: dict[Method, type[ActorCritic | Gradient]] = {"actor-critic": ActorCritic, "gradient": Gradient}
 
 
 class OnlineLQR:
@@ -48,7 +46,8 @@ class OnlineLQR:
         dt: the seconds between calls of `step`.
         probe: the largest amplitude added to each input. By default, a tenth of the range of `u_limits`.
         u_limits: (low, high). No command leaves them.
-        K0: the gain to use until one is learned. It need not be stabilising.
+        K0: the gain to use until a better law is proved. It need not be stabilising. With outputs, further
+            columns act on earlier readings: u = u0 − K0 [y[k] − setpoint; y[k−1] − setpoint; ...].
         setpoint: the state to hold; zero by default. The input that holds it is learned.
         u0: a first guess at that input. By default zero, or mid-range if zero is not inside `u_limits`.
         x_limits: (low, high). Before the state leaves them, the probe stops and `fallback` takes over.
@@ -56,6 +55,8 @@ class OnlineLQR:
         method: "least-squares"; "gradient" for the paper's laws; or "actor-critic" for those laws, repaired.
         rng: the probe's seed.
         N: the cross weight.
+        observes: "states"; or "outputs", if the readings are less than the state. Q then weighs those.
+        background: move the heavy work to other processes, so that no step waits for it. Runs then differ.
         discrete: sum the cost over the samples, as `control.dlqr` does, in place of the integral.
         probe_kind: "steps", "white" or "sines".
         probe_duration: the seconds after which the probe ends. By default it never does.
@@ -83,6 +84,8 @@ class OnlineLQR:
         rng: int | np.random.Generator | None = 0,
         *,
         N: ArrayLike | None = None,
+        observes: Observes = "states",
+        background: bool = False,
         discrete: bool = False,
         probe_kind: ProbeKind = "steps",
         probe_duration: float | None = None,
@@ -94,8 +97,8 @@ class OnlineLQR:
         cost, dt = settings.weights(Q, R, N), checks.seconds("dt", dt)
         (n, m), gradient, duration = cost.N.shape, None, np.inf
         u_range = checks.limits("u_limits", u_limits, m)
-        first_gain = np.zeros((m, n)) if K0 is None else checks.matrix("K0", K0, (m, n)).copy()
-        fallback = K0 if fallback is None else fallback
+        observes = checks.one_of("observes", observes, get_args(Observes))
+        first_gain, trusted_gain = settings.gains(K0, fallback, cost, observes)
         if checks.one_of("method", method, get_args(Method)) == "gradient":
             gradient = GradientSettings.checked(reading, critic_rate, actor_rate, interval, dt)
         elif method == "actor-critic":
@@ -111,16 +114,19 @@ class OnlineLQR:
             u_limits=u_range,
             x_limits=checks.limits("x_limits", x_limits, n),
             K0=first_gain,
-            fallback=None if fallback is None else checks.matrix("fallback", fallback, (m, n)).copy(),
+            fallback=trusted_gain,
             setpoint=checks.vector("setpoint", 0 if setpoint is None else setpoint, n),
             u0=settings.default_input(u_range) if u0 is None else checks.vector("u0", u0, m),
             gradient=gradient,
             seed=int(checks.generator(rng).integers(_SEEDS)),
+            observes=observes,
+            background=bool(background),
         )
         # The critic's first weights are those of the running cost, changed so that K0 is greedy.
-        RK = cost.R @ first_gain
-        W = np.block([[cost.Q + first_gain.T @ RK, RK.T], [RK, cost.R]])
+        RK = cost.R @ first_gain[:, :n]
+        W = np.block([[cost.Q + first_gain[:, :n].T @ RK, RK.T], [RK, cost.R]])
         self._assemble(Journal([Weights(0.0, W, first_gain, np.inf)]))
+        self._rehearse()
 
     def step(self, x: ArrayLike | None, applied: ArrayLike | None = None) -> Floats:
         """The input to apply now. Call it once every `dt`, with NaN or None for what was not measured.
@@ -132,11 +138,13 @@ class OnlineLQR:
                 raise ValueError
             self._x[...] = x
         except (TypeError, ValueError):
-            self._x[...] = self._sample("x", x, self._n)
+            self._x[...] = self._sample(self.settings.symbol, x, self._n)
         if applied is not None:
             self._u[...] = self._sample("applied", applied, len(self._u))
         if not self._frozen and ((news := self._update()) or self._learner.plan):
             self._learner.attend(news, self.time)
+        if self._pilots:
+            self._handover.drive(self._x, self._u, self.time)
         if news := self._command():
             self._attend(news)
         return self._u.copy()
@@ -147,6 +155,7 @@ class OnlineLQR:
         if status["age"]:
             self._journal.note(self.time, "reset")
         status["age"] = status["follows"] = 0
+        self._handover.reset(self.time)
         if not self._frozen:
             self._learner.pause(self.time)
 
@@ -155,16 +164,41 @@ class OnlineLQR:
         if not self._frozen:
             self._journal.note(self.time, "frozen")
         self._frozen, self._loop.probe[...] = True, 0
+        self._handover.freeze()
+
+    def close(self) -> None:
+        """End the work beside the loop, and its processes. The agent can still be saved, and give its result."""
+        self._handover.close()
+        if isinstance(self._learner, LeastSquares):
+            self._learner.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def status(self) -> str:
+        """In a word: "probing" under your own gain, "trying" a new law, "learned", "fallback" or "frozen"."""
+        if self.falling_back or self._frozen:
+            return "fallback" if self.falling_back else "frozen"
+        if self._handover.progress.on_trial:
+            return "trying"
+        return "probing" if not self._handover.law and (self.settings.own_gain == self.K).all() else "learned"
 
     @property
     def K(self) -> Floats:
-        """The sampled gain now in use."""
+        """The sampled gain on x that is now in use. With outputs, a learned one acts on its model's state."""
+        if (law := self._handover.law) and not (self.falling_back and self.settings.fallback is not None):
+            return law.K.copy()
         return (self._loop.guard.fallback if self.falling_back else self._loop.registers.K).copy()
 
     @property
     def u_op(self) -> Floats:
         """The input that is applied at the setpoint."""
-        return np.array(self._loop.registers.inputs["feedforward"])
+        law = self._handover.law
+        return np.array(law.holding if law else self._loop.registers.inputs["feedforward"])
 
     @property
     def bound(self) -> float:
@@ -173,7 +207,7 @@ class OnlineLQR:
 
     @property
     def falling_back(self) -> bool:
-        return bool(self._loop.guard.status["state"][0] == FALLEN_BACK)
+        return self._loop.guard.has_fallen_back
 
     @property
     def events(self) -> tuple[Event, ...]:
@@ -185,13 +219,13 @@ class OnlineLQR:
         """Seconds of plant time so far."""
         return self._loop.ticks * self.settings.dt
 
-    def result(self, max_excess: float = 1.0) -> OnlineResult:
+    def result(self, max_excess: float = 1.0) -> Learned:
         """The gains and their verdict, as `learn_lqr` returns them. It takes too long for a tick."""
         return accepted(self.conclude(max_excess))
 
-    def conclude(self, max_excess: float = 1.0) -> OnlineResult | FailedRun:
+    def conclude(self, max_excess: float = 1.0) -> Concluded:
         """As `result`, but a doubtful answer is returned with its `cause`, rather than raised."""
-        return conclude(self._learner, checks.excess_limit(max_excess))
+        return conclude(self._learner, self._handover, checks.excess_limit(max_excess))
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write a file from which `qpilot.load` goes on exactly where this agent stands."""
@@ -204,20 +238,32 @@ class OnlineLQR:
         arrays |= {name: arrays[name][:logged] for name in ("loop.log", "loop.stamps")}
         state = {"settings": self.settings, "journal": self._journal, "frozen": self._frozen}
         progress = self._learner.progress() if isinstance(self._learner, LeastSquares) else None
+        state |= {"handover": self._handover.state()}
         return state | {"labels": self._labels, "arrays": arrays, "progress": progress}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.settings = state["settings"]
         self._assemble(state["journal"])
-        arrays, self._frozen = self._arrays(), state["frozen"]
+        self._handover.resume(**state["handover"])
+        arrays, self._frozen, self._handover.frozen = self._arrays(), state["frozen"], state["frozen"]
         self._labels = state["labels"]
         for name, saved in state["arrays"].items():
             arrays[name][: len(saved)] = saved
         if isinstance(self._learner, LeastSquares):
             self._learner.resume(**state["progress"])
+        if not self._frozen:
+            self._rehearse()
+
+    def _rehearse(self) -> None:
+        """Wait until the work beside the loop has loaded its code."""
+        planning = self._learner.rehearse() if isinstance(self._learner, LeastSquares) else None
+        for rehearsal in filter(None, (planning, self._handover.rehearse())):
+            rehearsal.result()
 
     def _arrays(self) -> dict[str, Any]:
-        return dict(_leaves("", {"loop": self._loop} | self._learner.arrays()))
+        return dict(
+            _leaves("", {"loop": self._loop, "handover": self._handover.arrays()} | self._learner.arrays())
+        )
 
     def _assemble(self, journal: Journal) -> None:
         self._loop, self._journal, self._frozen, self._labels = (
@@ -226,7 +272,9 @@ class OnlineLQR:
             False,
             {},
         )
-        self._learner = _LEARNERS[self.settings.method](self.settings, self._loop, journal)
+        parts = self.settings, self._loop, journal
+        self._handover = Handover(*parts)
+        self._pilots, self._learner = self._handover.pilots, _learner(*parts, self._handover)
         (self._x, self._u), self._n = self._loop.signals, len(self.settings.setpoint)
         self._update, self._command = self._learner.update, entry_point(loop.command, self._loop)
         probe.fill(self._loop.probe, 0, self.settings)
@@ -244,12 +292,26 @@ class OnlineLQR:
     def _attend(self, news: int) -> None:
         if news & loop.PROBE_SPENT and not self._frozen:
             probe.fill(self._loop.probe, self._loop.ticks, self.settings)
+        if news & loop.WOKE:
+            self._handover.wake(self.time)
         last, K = self._journal.weights[-1], self._loop.registers.K
-        if news & loop.FELL_BACK and not self.settings.gradient and (last.K != K).any():
+        if (
+            news & loop.FELL_BACK
+            and not (self.settings.gradient or self._handover.law)
+            and (last.K != K).any()
+        ):
             self._journal.record(last._replace(time=self.time, K=K.copy()))  # K0 was given up
         for bit, kind in _EVENTS.items():
             if news & bit:
                 self._journal.note(self.time - self.settings.dt, kind)
+
+
+def _learner(given: OnlineSettings, running: loop.Loop, journal: Journal, handover: Handover) -> Learner:
+    if given.gradient:
+        return _LAWS[given.method](given, running, journal)
+    if given.observes == "outputs":
+        return Unaided(given, running, journal)
+    return LeastSquares(given, running, journal, handover)
 
 
 def _leaves(path: str, tree: Any) -> Iterator[tuple[str, Any]]:

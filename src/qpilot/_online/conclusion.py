@@ -1,73 +1,126 @@
 """From an agent's state to a result. This is the careful work that no tick has time for."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
+from qpilot._checks import MAX_OUTPUT_SIGNALS
 from qpilot._control_law.law import Gain
-from qpilot._data.arrays import prepare
 from qpilot._findings import Finding, Refusal
 from qpilot._identify.identified import SAMPLES, Identified
 from qpilot._identify.recursive import estimator
-from qpilot._identify.states.estimator import identify
 from qpilot._linear.timing import Timing
 from qpilot._online.actor_critic import ActorCritic
+from qpilot._online.fitting import as_outputs, as_states, dataset, differenced, with_findings
 from qpilot._online.gradient import Gradient
+from qpilot._online.handover import Handover
 from qpilot._online.least_squares import LeastSquares
 from qpilot._online.planner import EXACT
-from qpilot._online.result import NEAR_OPTIMAL, PLOTTED_ROWS, FailedRun, OnlineResult, Run
+from qpilot._online.result import (
+    NEAR_OPTIMAL,
+    PLOTTED_ROWS,
+    Concluded,
+    FailedRun,
+    OnlineOutputResult,
+    OnlineResult,
+    Run,
+)
 from qpilot._online.settings import OnlineSettings
+from qpilot._online.unaided import Unaided
+from qpilot._results.outputs import OutputResult
 from qpilot._results.states import History, LQRResult
 from qpilot._types import Floats, Ints
 from qpilot._verdict.assessment import evaluate
 from qpilot._wording import explained
 
-Learner = LeastSquares | ActorCritic | Gradient
+Learner = LeastSquares | Unaided | ActorCritic | Gradient
 
 _FIRM = 1e-3  # a bound that a fit to a nonlinear plant's whole log would not better
 _MORE_ROWS = 1.5  # with this many times the log's rows, the recursive fit may know more
-_USUAL_ROWS, _DIVERGED = 1000, 1e6  # rows this many times the size of the first would drown all others
+_WANT_A_PROBE = ("no-probe", "output-feedback", "unlogged-sensor")
 
 
-def conclude(learner: Learner, max_excess: float) -> OnlineResult | FailedRun:
+def conclude(learner: Learner, handover: Handover, max_excess: float) -> Concluded:
     """The result, which has a `cause` if it is doubtful."""
     settings, loop, (stamps, log) = learner.settings, learner.loop, learner.loop.recent()
     run = _run(learner, stamps, log)
+    result: LQRResult | OutputResult
+    if handover.progress.reviews and not (isinstance(learner, LeastSquares) and learner.is_in_charge):
+        stamps, log = loop.rows(max(handover.progress.since, loop.logged - len(log)), loop.logged)
     try:
         if isinstance(learner, LeastSquares):
             result = _best_result(learner, stamps, log, max_excess)
+        elif isinstance(learner, Unaided):
+            result = OutputResult.of(
+                as_outputs(dataset(settings, stamps, log), settings), settings.cost, max_excess
+            )
         else:
-            reference = LQRResult.of(_from_log(settings, stamps, log), settings.cost, max_excess)
+            reference = LQRResult.of(
+                as_states(dataset(settings, stamps, log), settings), settings.cost, max_excess
+            )
             result = _actors_result(reference, run)
     except Refusal as refusal:
-        failed = FailedRun(run=run, **explained(*refusal.causes))
+        failed = FailedRun(run=run, **explained(*_true_causes(refusal.causes, settings)))
         return failed.doubting(Finding("actor-unproven", method=run.method)) if settings.gradient else failed
 
     latest = {event.kind: event.time for event in run.events}
     events = (Finding("event", kind=kind, time=time, count=run.counts[kind]) for kind, time in latest.items())
-    plant, point = result.identified, (settings.setpoint, loop.registers.inputs["feedforward"].copy())
-    plant = replace(plant, nominal=plant.nominal.about(*point), findings=(*plant.findings, *events))
-    return OnlineResult(**vars(replace(result, identified=plant, history=run.history)), run=run)
+    plant, fields = (
+        with_findings(result.identified, *events),
+        explained(*_true_causes(result.causes, settings)),
+    )
+    if isinstance(result, OutputResult):
+        return OnlineOutputResult(**vars(replace(result, identified=plant, **fields)), run=run)
+    holding = handover.law.holding if handover.law else loop.registers.inputs["feedforward"]
+    plant = replace(plant, nominal=plant.nominal.about(settings.setpoint, holding.copy()))
+    return OnlineResult(**vars(replace(result, identified=plant, history=run.history, **fields)), run=run)
+
+
+def _true_causes(causes: tuple[Finding, ...], settings: OnlineSettings) -> Iterator[Finding]:
+    """A log's remedy is to add a probe, but here one has been running."""
+    names = [f"u{j + 1}" for j in np.flatnonzero(settings.probe)]
+    for cause in causes:
+        is_probed = cause.code in _WANT_A_PROBE and cause.data["input"] in names
+        yield Finding("small-probe", input=cause.data["input"]) if is_probed else cause
 
 
 def _run(learner: Learner, stamps: Ints, log: Floats) -> Run:
     settings, journal, stride = learner.settings, learner.journal, 1 + len(log) // PLOTTED_ROWS
     duration, weights = learner.loop.ticks * settings.dt, journal.weights
-    if not isinstance(learner, LeastSquares):
+    if isinstance(learner, ActorCritic | Gradient):
         weights = [*weights, learner.weights(duration)]
     at, W, K, bounds = map(np.array, zip(*weights, strict=True))
-    t, (x, u) = stamps[::stride, 0].astype(float) * settings.dt, np.hsplit(log[::stride], [K.shape[2]])
+    t, (x, u) = (
+        stamps[::stride, 0].astype(float) * settings.dt,
+        np.hsplit(log[::stride], [len(settings.setpoint)]),
+    )
     events, counts = tuple(journal.events), dict(journal.counts)
-    return Run(settings.method, duration, t, x, u, History(at, W, K), bounds, events, counts, {})
+    return Run(
+        settings.method,
+        duration,
+        t,
+        x,
+        u,
+        History(at, W, K),
+        bounds,
+        events,
+        counts,
+        {},
+        None,
+        settings.observes,
+    )
 
 
-def _best_result(learner: LeastSquares, stamps: Ints, log: Floats, limit: float) -> LQRResult:
+def _best_result(learner: LeastSquares, stamps: Ints, log: Floats, limit: float) -> LQRResult | OutputResult:
     """The design on a careful fit to the log, unless the recursive fit is exact or knows more.
 
     It knows more if it holds rows that the log has dropped, or discounts falls and other rows far from linear.
     """
     settings, memory, quick = learner.settings, learner.memory, None
+    if not learner.is_in_charge:
+        return _careful_result(settings, stamps, log, limit)
     since_change = stamps[:, 0] >= memory.status["changed_at"][0]
     stamps, log = stamps[since_change], log[since_change]
     is_nonlinear = memory.is_nonlinear or "reset" in learner.journal.counts
@@ -77,7 +130,7 @@ def _best_result(learner: LeastSquares, stamps: Ints, log: Floats, limit: float)
     if quick and quick.excess_cost < (_FIRM if is_nonlinear else EXACT):
         return quick
     try:
-        careful = LQRResult.of(_from_log(settings, stamps, log), settings.cost, limit)
+        careful = _careful_result(settings, stamps, log, limit)
     except Refusal:
         if quick is None:
             raise
@@ -87,19 +140,21 @@ def _best_result(learner: LeastSquares, stamps: Ints, log: Floats, limit: float)
     return careful
 
 
-def _from_log(settings: OnlineSettings, stamps: Ints, log: Floats) -> Identified:
-    """What `learn_lqr` finds in the logged rows, at the period for which commands are held."""
-    n = len(settings.setpoint)
-    size = np.nan_to_num(np.abs(log[:, :n] - settings.setpoint)).max(axis=1)
-    usual = np.median(size[:_USUAL_ROWS]) if len(size) else 0
-    kept = (stamps[:, 1] % settings.hold == 0) & (size <= (_DIVERGED * usual or np.inf))
-    ticks, ages = stamps[kept].T
-    starts = np.flatnonzero((np.diff(ticks) != settings.hold) | (ages[1:] == 0)) + 1
-    runs = [run for run in np.split(log[kept], starts) if np.isfinite(run).sum(axis=0).min() > 1]
-    if not runs:
-        raise Refusal(Finding("no-samples"))
-    data = prepare(settings.dt * settings.hold, [run[:, :n] for run in runs], [run[:, n:] for run in runs])
-    return identify(data, np.random.default_rng(settings.seed))
+def _careful_result(
+    settings: OnlineSettings, stamps: Ints, log: Floats, limit: float
+) -> LQRResult | OutputResult:
+    """A gain on the named states; or, if none is supported and they leave something out, a law with an observer."""
+    data = dataset(settings, stamps, log)
+    plant, speeds = as_states(data, settings), tuple(filter(None, [differenced(data)]))
+    gain = LQRResult.of(with_findings(plant, *speeds), settings.cost, limit)
+    if not gain.cause or not (plant.richer or speeds) or len(data.names) > MAX_OUTPUT_SIGNALS:
+        return gain
+    with suppress(Refusal):
+        richer = with_findings(as_outputs(data, settings), *speeds, Finding("observer-law"))
+        if not (law := OutputResult.of(richer, settings.cost, limit)).cause:
+            return law
+        return replace(gain, **explained(gain.causes[0], *speeds, *law.causes[1:])) if speeds else gain
+    return gain
 
 
 def _from_memory(settings: OnlineSettings, learner: LeastSquares, log: Floats) -> Identified:

@@ -37,14 +37,22 @@ class Guard(NamedTuple):
         n, state = K.shape[1], UNTRIED if settings.is_guarded and not settings.gradient else WATCHING
         fallback = K if settings.fallback is None else settings.fallback.copy()
         escape = np.zeros((_ESCAPE_TIMES * settings.is_guarded, n, n))
-        states = np.zeros(n, _STATE)
-        states["low"], states["high"] = settings.x_limits - settings.setpoint
+        states = np.zeros(n, _STATE)  # earlier readings repeat the limits of the latest
+        states["low"], states["high"] = np.tile(settings.x_limits - settings.setpoint, settings.lags)
         return cls(fallback, escape, states, np.array([(state, 0, 1)], _STATUS))
+
+    @property
+    def has_fallen_back(self) -> bool:
+        return bool(self.status["state"][0] == FALLEN_BACK)
+
+    def trust(self) -> None:
+        """A learned law has taken over from K0."""
+        if self.status["state"][0] == UNTRIED:
+            self.status["state"] = WATCHING
 
     def expect(self, model: StateSpace) -> None:
         """A gain has been learned on this model."""
-        if self.status["state"][0] == UNTRIED:
-            self.status["state"] = WATCHING
+        self.trust()
         if len(path := self.escape):
             path[0] = model.F - model.G @ self.fallback
             for k in range(1, len(path)):

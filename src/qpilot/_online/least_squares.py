@@ -1,26 +1,32 @@
 """The default learner. It updates the recursive estimate, runs plans in slices, and sizes the probe."""
 
-from typing import Any, NamedTuple
+from concurrent.futures import Future
+from typing import Any
 
 import numpy as np
 
-from qpilot._critic import compiled_lyapunov
-from qpilot._identify.recursive import change, estimator, predictor
+from qpilot._identify.recursive import change, estimator, lateness
 from qpilot._identify.recursive.change import has_winner, is_suspected
 from qpilot._identify.recursive.memory import HYPOTHESES, TRUSTED, Memory
 from qpilot._identify.recursive.update import learn, score, take_row
 from qpilot._jit import entry_point, tick_helper, tick_kernel
+from qpilot._online.handover import Handover
 from qpilot._online.journal import Journal
 from qpilot._online.loop import SOFT_START, Loop
-from qpilot._online.planner import CONVINCING, EXACT, SAMPLES, Proposal, propose
+from qpilot._online.planner import CONVINCING, EXACT, SAMPLES, Plan, Proposal, planned, planning, rehearse
+from qpilot._online.probe import FLOOR, NOISY_FLOOR, share_for
 from qpilot._online.settings import OnlineSettings
 from qpilot._online.supervisor import FAR, YOUNG, State, Supervisor, Trigger
-from qpilot._slices import Slices
+from qpilot._online.worker import Worker, awaited
 from qpilot._types import Floats
 from qpilot._verdict.assessment import CALIBRATION
 
-_FIRM, _LOOSE = 3e-4, 0.03  # bounds: at which a pause needs no plan, and at which the probe is full
-_FLOOR, _NOISY_FLOOR = 0.1, 0.2  # shares of the probe that still show a change
+_FIRM = 3e-4  # the bound at which a pause needs no plan
+_LOST_EFFORT, _SURE_BOUND = (
+    10,
+    0.01,
+)  # feedback of so many probes shows a runaway; or else a fit with this bound
+_SCREENINGS = 64, 8192  # rows between which a late input is looked for, each time that they have doubled
 # The wait for the next plan, over the rows so far: in a rescue, in doubt, when convinced, and at rounding.
 _RESCUE_WAIT, _DOUBT_WAIT, _FIRM_WAIT, _EXACT_WAIT, _ROUNDING = 0.1, 0.3, 0.5, 3, EXACT / 100
 _REFINED_ROWS, _FEW_STATES = 4000, 4  # refinement rereads the log, so it waits longer past these
@@ -41,36 +47,41 @@ MONITOR = [
     ("excursion", float),  # the latest level, less the usual one
     ("growth", float),  # the level's recent rise in a sample
     ("alarm", float),  # the level that must be passed for the next alarm
+    ("start", float),  # the highest level in the first samples of this episode ...
+    ("peak", float),  # ... and in all of them
+    ("screened", int),  # the rows at which a late input was last looked for
 ]
 
 
-class Plan(NamedTuple):
-    """What a plan starts from. It can be saved, which a plan under way cannot."""
-
-    stack: Floats  # the recursive fit, and its samples
-    rows: int
-    K: Floats
-    hurried: bool
-    rough: Floats  # the parameters to refine ...
-    glitch: Floats
-    first: int  # ... on these rows of the log, if there are any
-    stop: int
-
-
 class LeastSquares:
-    def __init__(self, settings: OnlineSettings, loop: Loop, journal: Journal) -> None:
+    def __init__(self, settings: OnlineSettings, loop: Loop, journal: Journal, handover: Handover) -> None:
         self.memory = Memory.of(settings.cost, settings.setpoint, settings.u0)
         self.settings, self.loop, self.journal = settings, loop, journal
-        self.supervisor = Supervisor(settings, loop, journal, self.memory)
-        self.monitors = np.array([(0, True, 0, 0, 0, 0)], MONITOR)
+        self.handover, self.supervisor = handover, Supervisor(handover, self.memory)
+        self.monitors = np.zeros(1, MONITOR)
+        self.monitors["in_doubt"] = True
+        self._worker = Worker(in_process=True)
+        self._outcome: Future[tuple[Proposal | None, bool]] | None = None
         self.update = entry_point(update, self.memory, self.monitors, *loop.signals, loop.status)
         self.plan: Plan | None = None
         self._monitor, self._slices_done = self.monitors[0], 0
         self._white = estimator.white_noise(self.memory, SAMPLES, settings.seed)
         self.planned = np.zeros((len(settings.setpoint), self.memory.terms))  # the last proposal's parameters
         estimator.parameter_stack(self.memory, self._white)  # so that no kernel is loaded in a tick
-        compiled_lyapunov.solve(np.zeros((1, 1)), np.zeros((1, 1)))
-        predictor.compile_now()
+        rehearse()
+
+    @property
+    def is_in_charge(self) -> bool:
+        """Whether the recursive fit chooses the gain. Otherwise it only stands by, in case the plant is lost."""
+        return not (self.handover.law or self.handover.progress.works)
+
+    def rehearse(self) -> Future[None] | None:
+        return self._worker.submit(rehearse, tuple) if self.settings.background else None
+
+    def close(self) -> None:
+        if self.settings.background:
+            self._worker.close()
+            self.plan = self._outcome = None
 
     def attend(self, news: int, time: float) -> None:
         """Act on what the update reported, and run this tick's slices of the plan."""
@@ -78,12 +89,14 @@ class LeastSquares:
         if news & SUSPECTED:
             change.open_test(memory)
             self._monitor["due"] = min(self._monitor["due"], memory.rows + memory.status["test_left"][0] // 4)
-            status["wanted"] = max(status["wanted"], SOFT_START)
+            status["wanted"] = max(status["wanted"], SOFT_START * self.is_in_charge)
         if news & NEW_HYPOTHESIS:
             change.trust_winner(memory)
             self.supervisor.fire(Trigger.NEW_HYPOTHESIS)
             self._monitor["due"] = 0
-        if news & NEW_HYPOTHESIS or (news & ALARMED and not (self.plan and self.plan.hurried)):
+        if self.handover.law:  # it is watched by other means
+            self.plan, self._monitor["due"] = None, memory.rows + memory.terms
+        elif news & NEW_HYPOTHESIS or (news & ALARMED and not (self.plan and self.plan.hurried)):
             self._begin(self._new_plan(hurried=True))
         elif news & DUE and not self.plan:
             is_young = memory.rows <= YOUNG * memory.terms
@@ -98,10 +111,11 @@ class LeastSquares:
     def pause(self, time: float) -> None:
         """Between episodes there is time to bring a doubtful gain up to date."""
         self.loop.status["level"] = min(self.loop.status["level"][0], SOFT_START)
-        if self.memory.has_predicted and self.journal.weights[-1].bound > CALIBRATION * _FIRM:
-            self._begin(self._new_plan(hurried=True))
-            while self.plan:
-                self._advance(time, 1, paused=True)
+        is_doubtful = self.journal.weights[-1].bound > CALIBRATION * _FIRM
+        if self.memory.has_predicted and is_doubtful and not self.handover.law:
+            self._begin(self._new_plan(hurried=True)._replace(paused=True))
+            while self.plan and not self.settings.background:
+                self._advance(time, 1)
 
     def arrays(self) -> dict[str, Any]:
         return {"memory": self.memory, "monitor": self.monitors, "planned": self.planned}
@@ -125,52 +139,88 @@ class LeastSquares:
         is_noisy = self._monitor["in_doubt"] and memory.status["missed"][0] and not memory.is_nonlinear
         has_rows = count >= max(min(memory.rows // 2, room), estimator.MIN_ROWS)
         refines = not hurried and is_noisy and has_rows and self.planned.size <= estimator.MAX_UNKNOWNS
+        refines, screened = refines and self.is_in_charge, self._monitor["screened"]
+        is_due = (
+            max(2 * screened, _SCREENINGS[0]) <= stop < _SCREENINGS[1] and not self.handover.progress.reviews
+        )
+        screens = is_due and self._monitor["in_doubt"] and memory.status["missed"][0]
+        self._monitor["screened"] = stop if screens else screened
+        firsts = stop - count * refines, stop - min(stop, lateness.ROWS) * screens
         stack, K = estimator.parameter_stack(memory, self._white), loop.registers.K.copy()
         glitch = estimator.GLITCH * np.sqrt(memory.noise[TRUSTED])
-        return Plan(stack, memory.rows, K, hurried, self.planned.copy(), glitch, stop - count * refines, stop)
+        return Plan(
+            stack, memory.rows, K, hurried, self.planned.copy(), glitch, firsts[0], stop, firsts[1], False
+        )
 
     def _begin(self, plan: Plan) -> None:
-        self.plan, self._slices, self._slices_done = plan, self._planning(plan), 0
+        self.plan, self._slices_done, given = plan, 0, (plan, self._white, self.settings)
+        if self.settings.background:
+            loop, first = self.loop, min(plan.first, plan.screened)
+            if self._outcome:
+                self._outcome.cancel()
+            self._outcome = self._worker.submit(
+                planned, lambda: (*given, *loop.rows(first, plan.stop), first)
+            )
+        else:
+            self._slices = planning(*given, self.loop.stamps, self.loop.log)
 
-    def _planning(self, plan: Plan) -> Slices[Proposal | None]:
-        """Identify, and then design and assess."""
-        settings, stack = self.settings, plan.stack
-        if plan.first < plan.stop:
-            origin = np.append(settings.setpoint, settings.u0)
-            window = predictor.Window(self.loop.log, origin, plan.glitch, plan.first, plan.stop)
-            refined = yield from estimator.refine(plan.rough, window, self._white)
-            stack = stack if refined is None else refined
-        plant = estimator.posterior(stack, settings.dt, settings.setpoint, settings.u0)
-        return (yield from propose(plant, plan.K, plan.rows, settings))
-
-    def _advance(self, time: float, slices: int, paused: bool = False) -> None:
+    def _advance(self, time: float, slices: int) -> None:
+        if self.plan and self._outcome:
+            if self._outcome.done():
+                self._conclude(
+                    *awaited(self._outcome, self._worker, self.journal, time) or (None, False), time
+                )
+            return
         with np.errstate(all="ignore"):
             try:
                 for _ in range(slices if self.plan else 0):
                     next(self._slices)
                     self._slices_done += 1
             except StopIteration as end:
-                self._conclude(end.value, time, paused)
+                self._conclude(end.value[0], end.value[1], time)
 
-    def _conclude(self, proposal: Proposal | None, time: float, paused: bool) -> None:
+    def _conclude(self, proposal: Proposal | None, is_late: bool, time: float) -> None:
         assert self.plan
-        hurried, refined = self.plan.hurried and not paused, self.plan.first < self.plan.stop
-        self.plan, bound = None, np.inf
-        if proposal and hurried and self.supervisor.ignores_hurried(proposal):
+        plan, refined, bound = self.plan, self.plan.first < self.plan.stop, np.inf
+        self.plan = self._outcome = None
+        if is_late:
+            self.supervisor.distrust(proposal, time)
+        if self.handover.law or not (
+            self.supervisor.may_decide(proposal, self._is_lost(plan, proposal))
+            if proposal
+            else self.is_in_charge
+        ):
+            self._monitor["due"] = self.memory.rows + max(int(_DOUBT_WAIT * self.memory.age), 1)
+            return
+        if proposal and plan.hurried and not plan.paused and self.supervisor.ignores_hurried(proposal):
             return
         if proposal:
             self.planned[...] = np.column_stack([proposal.model.steps, proposal.model.drift])
-            excursion = None if paused else float(self._monitor["excursion"])
+            excursion = None if plan.paused else float(self._monitor["excursion"])
             bound = self.supervisor.decide(proposal, time, refined, excursion)
         self._schedule(bound, refined)
+
+    def _is_lost(self, plan: Plan, proposal: Proposal) -> bool:
+        """Whether the state is at its farthest yet, and has fallen, or is far beyond what the probe could do."""
+        monitor, registers = self._monitor, self.loop.registers
+        if monitor["usual"] + monitor["excursion"] < monitor["peak"] - _DOUBLED / 2:
+            return False
+        effort = np.abs(registers.K @ registers.states["estimate"]) > _LOST_EFFORT * self.settings.probe
+        if plan.paused:
+            return bool(monitor["peak"] > monitor["start"] + FAR)
+        return bool(
+            monitor["excursion"] > FAR
+            and (effort.any() or proposal.bound < _SURE_BOUND)
+            and monitor["peak"] > monitor["start"] + FAR
+        )
 
     def _schedule(self, bound: float, refined: bool) -> None:
         """The firmer the verdict, the smaller the probe, and the longer the wait for the next plan."""
         is_nonlinear, test_left = self.memory.is_nonlinear, self.memory.status["test_left"][0]
         is_quiet = bound < EXACT or is_nonlinear  # on a nonlinear plant, a larger probe teaches less
-        least = _FLOOR if is_quiet else SOFT_START if test_left else _NOISY_FLOOR
+        least = FLOOR if is_quiet else SOFT_START if test_left else NOISY_FLOOR
         most, age = SOFT_START if is_nonlinear else 1, self.memory.age
-        self.loop.status["wanted"] = min(max((bound / _LOOSE) ** 0.5, least), most)
+        self.loop.status["wanted"] = share_for(bound, least, most)
 
         if self.supervisor.state is State.RESCUING:
             share = _RESCUE_WAIT
@@ -191,6 +241,9 @@ def update(memory: Memory, monitors: Any, x: Floats, u: Floats, loop_status: Any
     monitor, trusted, testing = monitors[0], memory.hypotheses[TRUSTED], memory.status[0].test_left > 0
     watchful = trusted.scored > 1 and (monitor.in_doubt or testing)
     news = ALARMED if _is_running_away(monitors, np.log(size) / 2, trusted.rows, watchful) else 0
+    level, age = np.log(size) / 2, loop_status[0].age
+    monitor.peak = level if age <= 1 else max(monitor.peak, level)
+    monitor.start = monitor.peak if age <= _GROWTH_ROWS else monitor.start
     for h in range(HYPOTHESES if testing else 1):
         if memory.hypotheses[h].ready:
             score(memory, h, size)

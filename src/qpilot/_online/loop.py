@@ -11,7 +11,11 @@ from qpilot._online.settings import OnlineSettings
 from qpilot._runtime.step import Registers, correct, feed_back, is_complete, predict, saturate
 from qpilot._types import HUGE, Floats, Ints
 
-PROBE_SPENT, WENT_BLIND, FELL_BACK, RESUMED = 1, 2, 4, 8  # what a command reports, as bits
+PROBE_SPENT, WENT_BLIND, FELL_BACK, RESUMED, WOKE = 1, 2, 4, 8, 16  # what a command reports, as bits
+STATIC, LAW, LAW_ALWAYS = range(
+    3
+)  # what commands: the gain; a learned law; or that law, as its own fallback too
+NEVER = 2**62
 
 SOFT_START, _BOUNDED_START = 0.4, 0.02  # of the probe at first, without and with state limits
 _FADE, _GROWTH = 0.996, 1.03  # the probe changes by at most these factors in a sample
@@ -30,6 +34,8 @@ _STATUS = [
     ("follows", int),  # whether the next sample follows from the last, under an input that stirs the plant
     ("blind", int),  # samples in a row with a reading missing
     ("still", int),  # samples in a row in which no input stirred the plant
+    ("source", int),
+    ("wake", int),  # the tick from which the handover has something to do
     ("level", float),  # the probe's share of its full size ...
     ("wanted", float),  # ... the share that it moves toward ...
     ("ceiling", float),  # ... and the most that the state limits allow
@@ -37,7 +43,8 @@ _STATUS = [
 
 
 class Loop(NamedTuple):
-    registers: Registers  # the whole state is measured, so C and M are I
+    registers: Registers  # of the static gain, whose state is the latest readings
+    offered: Floats  # a learned law's command
     guard: Guard
     probe: Floats  # its next block
     stirring: Floats  # for each input: the least change that stirs, the last u, and u less the law's
@@ -47,15 +54,19 @@ class Loop(NamedTuple):
 
     @classmethod
     def of(cls, settings: OnlineSettings) -> "Loop":
-        (m, n), point = settings.K0.shape, {"y_op": settings.setpoint, "u_op": settings.u0}
-        model = StateSpace.of(_UNKNOWN_POLE * np.eye(n), np.zeros((n, m)), settings.dt, **point)
-        registers, status = Registers.of(model, model.C, settings.K0, settings.u_limits), np.zeros(1, _STATUS)
-        status["hold"], status["wanted"], status["ceiling"] = settings.hold, 1, 1
+        (n, m), model = settings.cost.N.shape, _unknown_plant(settings)
+        registers, status = (
+            Registers.of(model, model.C.T, settings.K0, settings.u_limits),
+            np.zeros(1, _STATUS),
+        )
+        status["hold"], status["wanted"], status["ceiling"], status["wake"] = settings.hold, 1, 1, NEVER
         status["level"] = _BOUNDED_START if settings.is_bounded else 1 if settings.gradient else SOFT_START
         probe, stirring = np.zeros((_PROBE_BLOCK, m)), np.outer(settings.probe, [_STIRRING, 0, 0])
         rows = min(_LOG_ROWS, _LOG_CELLS // (2 + n + m))
         log, stamps = np.zeros((rows, n + m)), np.zeros((rows, 2), np.int64)
-        return cls(registers, Guard.of(settings, registers.K), probe, stirring, log, stamps, status)
+        return cls(
+            registers, np.zeros(m), Guard.of(settings, registers.K), probe, stirring, log, stamps, status
+        )
 
     @property
     def signals(self) -> tuple[Floats, Floats]:
@@ -66,17 +77,34 @@ class Loop(NamedTuple):
     def ticks(self) -> int:
         return int(self.status["tick"][0])
 
+    @property
+    def logged(self) -> int:
+        return int(self.status["logged"][0])
+
     def recent(self) -> tuple[Ints, Floats]:
         """The stamps and the rows of the log, oldest first."""
-        logged = int(self.status["logged"][0])
-        rows = np.arange(max(logged - len(self.log), 0), logged) % len(self.log)
-        return self.stamps[rows], self.log[rows]
+        return self.rows(max(self.logged - len(self.log), 0), self.logged)
+
+    def rows(self, first: int, stop: int) -> tuple[Ints, Floats]:
+        """Copies of these stamps and rows, counted from the start of the run."""
+        rows = np.arange(first, stop) % len(self.log)
+        return self.stamps.take(rows, axis=0), self.log.take(rows, axis=0)
 
     def swap(self, K: Floats, model: StateSpace) -> None:
         """Put in a learned gain, and the model by which to bridge missing readings."""
         r = self.registers
         r.K[...], r.FG[...], r.states["drift"] = K, np.hstack([model.F, model.G]), model.drift
         self.guard.expect(model)
+
+
+def _unknown_plant(settings: OnlineSettings) -> StateSpace:
+    """On the latest readings, newest first. With several, it is their slope that fades."""
+    p, (m, n) = len(settings.setpoint), settings.K0.shape
+    F = np.eye(n, k=-p)
+    F[:p] = _UNKNOWN_POLE * (np.eye(p, n) - np.eye(p, n, p)) + np.eye(p, n) * (n > p)
+    return StateSpace.of(
+        F, np.zeros((n, m)), settings.dt, np.eye(p, n), y_op=settings.setpoint, u_op=settings.u0
+    )
 
 
 @tick_kernel
@@ -88,18 +116,26 @@ def command(loop: Loop) -> int:
     status.still = 0 if _stirred(r.inputs, loop.stirring, status.ceiling) else status.still + 1
 
     # A missing reading is forecast. After a long gap, the state is taken to be at the setpoint.
+    p, was_lost = len(r.outputs), status.blind > _PATIENCE or not status.age
     status.blind = 0 if is_complete(r.outputs) else status.blind + 1
     if status.blind:
         predict(r.FG, r.states, r.inputs)
     for state in r.states:
         state.z = state.z if 0 < status.blind <= _PATIENCE and status.age and abs(state.z) < HUGE else 0
+    for i in range(p, len(r.states)):
+        r.states[i].z = r.states[i - p].estimate
     correct(r.observer, r.outputs, r.states)
+    for i in range(p, len(r.states) if was_lost or status.blind > _PATIENCE else 0):  # no slope is known
+        r.states[i].estimate = r.states[i - p].estimate
     news = (WENT_BLIND if status.blind == 1 else 0) | _guard(guard, r.K, r.states, loop.status)
 
     status.level = min(max(status.wanted, _FADE * status.level), _GROWTH * status.level, status.ceiling)
     fallen_back = guard.status[0].state == FALLEN_BACK
     level = 0.0 if status.blind > _PATIENCE or fallen_back else status.level
     feed_back(guard.fallback if fallen_back else r.K, r.states, r.inputs)
+    if status.source == LAW_ALWAYS or (status.source == LAW and not fallen_back):
+        for j, channel in enumerate(r.inputs):
+            channel.wanted = loop.offered[j]
     if fallen_back or status.hold == 1 or status.age % status.hold == 0:
         for j, channel in enumerate(r.inputs):
             channel.added = level * loop.probe[status.tick % _PROBE_BLOCK, j]
@@ -110,6 +146,7 @@ def command(loop: Loop) -> int:
         loop.stamps[row, 0], loop.stamps[row, 1], status.logged = status.tick, status.age, status.logged + 1
         _log(loop.log, row, r.outputs, r.inputs)
     status.tick, status.age = status.tick + 1, status.age + 1
+    news |= WOKE if status.tick >= status.wake else 0
     return news | (PROBE_SPENT if status.tick % _PROBE_BLOCK == 0 else 0)
 
 

@@ -1,6 +1,6 @@
 """Design and assessment beside the loop, in slices that are short enough for one tick."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,10 +9,11 @@ from qpilot._critic.compiled_lyapunov import solve
 from qpilot._critic.policy_iteration import Policy, Problem, iterate
 from qpilot._findings import Refusal
 from qpilot._identify.identified import Posterior
+from qpilot._identify.recursive import estimator, lateness, predictor
 from qpilot._linear.state_space import StateSpace
 from qpilot._online.settings import OnlineSettings
-from qpilot._slices import Slices
-from qpilot._types import Floats
+from qpilot._slices import Slices, finish
+from qpilot._types import Floats, Ints
 from qpilot._verdict.assessment import CALIBRATION, assessing
 
 SAMPLES, _BATCH = 12, 4  # of the posterior, and of those in a slice
@@ -21,6 +22,21 @@ _TOLERANCE = 1e-5  # of the cost; the gain's error is about its square, as the i
 _NO_DECAY = 1e-9  # in a sample
 _SEEN, _ROUNDING = 3, 1e-8  # a drift is believed from so many deviations, and so much of the probe's effect
 _TIE_BREAK = 1e-6  # the most that the holding input itself is weighed
+
+
+class Plan(NamedTuple):
+    """What a plan starts from. It can be saved, which a plan under way cannot."""
+
+    stack: Floats  # the recursive fit, and its samples
+    rows: int
+    K: Floats
+    hurried: bool
+    rough: Floats  # the parameters to refine ...
+    glitch: Floats
+    first: int  # ... on these rows of the log, if there are any
+    stop: int
+    screened: int  # the first of the rows in which to look for a late input, if there are any
+    paused: bool  # whether an episode has just ended
 
 
 class Contest(NamedTuple):
@@ -39,6 +55,35 @@ class Proposal(NamedTuple):
     bound: float  # as the samples give it, so that it can be set against the regret. Users see it calibrated
     regret: float  # the excess cost of the gain in use, on the model
     contest: Contest | None  # None where the bound alone is convincing
+
+
+def planning(
+    plan: Plan, white: Floats, settings: OnlineSettings, stamps: Ints, ring: Floats, offset: int = 0
+) -> Slices[tuple[Proposal | None, bool]]:
+    """Identify, and then design and assess; and say whether an input acts late. The ring starts at row `offset`."""
+    stack, is_late = plan.stack, False
+    if plan.screened < plan.stop:
+        rows = np.arange(plan.screened - offset, plan.stop - offset) % len(ring)
+        is_late = yield from lateness.acts_late(stamps[rows], ring[rows], len(settings.setpoint))
+    if plan.first < plan.stop:
+        origin = np.append(settings.setpoint, settings.u0)
+        window = predictor.Window(ring, origin, plan.glitch, plan.first - offset, plan.stop - offset)
+        refined = yield from estimator.refine(plan.rough, window, white)
+        stack = stack if refined is None else refined
+    plant = estimator.posterior(stack, settings.dt, settings.setpoint, settings.u0)
+    return (yield from propose(plant, plan.K, plan.rows, settings)), is_late
+
+
+def planned(*arguments: Any) -> tuple[Proposal | None, bool]:
+    """`planning`, all at once."""
+    with np.errstate(all="ignore"):
+        return finish(planning(*arguments))
+
+
+def rehearse() -> None:
+    """Load the kernels of a plan."""
+    solve(np.zeros((1, 1)), np.zeros((1, 1)))
+    predictor.compile_now()
 
 
 def propose(plant: Posterior, K: Floats, rows: int, settings: OnlineSettings) -> Slices[Proposal | None]:

@@ -11,6 +11,13 @@ from qpilot._types import Floats
 STEPS, WHITE = 0, 1  # in the order of ProbeKind
 _HOLDS, _HELD_SHARE = (2, 5, 8), 0.2  # signs held for 2² to 2⁸ samples stir the slow modes; the rest is white
 _SINES, _SLOWEST = 20, 0.002  # from so many radians a sample to 1; their rare peaks are cut off
+FLOOR, NOISY_FLOOR = 0.1, 0.2  # shares of the probe that still show a change
+_LOOSE = 0.03  # the bound at which the probe is full
+
+
+def share_for(bound: float, least: float, most: float) -> float:
+    """The firmer the verdict, the smaller the probe."""
+    return min(max(float((bound / _LOOSE) ** 0.5), least), most)
 
 
 def fill(block: Floats, start: int, settings: OnlineSettings) -> None:

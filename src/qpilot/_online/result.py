@@ -9,6 +9,7 @@ from qpilot._errors import NotLearned
 from qpilot._findings import Finding
 from qpilot._online.journal import Event
 from qpilot._result import Result
+from qpilot._results.outputs import OutputResult
 from qpilot._results.states import History, LQRResult, columns
 from qpilot._types import Floats
 from qpilot._wording import explained
@@ -42,6 +43,7 @@ class Run:
     counts: dict[str, int]  # of each kind of event
     figures: dict[str, Any]  # what the simulator or the environment measured
     truth: Truth | None = None
+    observes: str = "states"
 
     def weight_errors(self) -> tuple[Floats, Floats]:
         """‖W − W*‖ / ‖W*‖ and ‖K − K*‖ / ‖K*‖ along the history. They need the truth."""
@@ -128,6 +130,14 @@ class OnlineResult(RunResult, LQRResult):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class OnlineOutputResult(RunResult, OutputResult):
+    """An `OutputResult` that also holds its `run`."""
+
+    def __str__(self) -> str:
+        return f"{self.run}\n{OutputResult.__str__(self)}"
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FailedRun(RunResult):
     """A run whose data imply no plant, and so no verdict on any gain."""
 
@@ -139,7 +149,11 @@ class FailedRun(RunResult):
         return f"{self.run}\nNo gain was learned."
 
 
-def accepted(result: OnlineResult | FailedRun) -> OnlineResult:
+Learned = OnlineResult | OnlineOutputResult
+Concluded = Learned | FailedRun
+
+
+def accepted(result: Concluded) -> Learned:
     if result.cause or isinstance(result, FailedRun):
         raise NotLearned(str(result.cause), result, result.causes)
     return result

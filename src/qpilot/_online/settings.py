@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qpilot import _checks as checks
-from qpilot._checks import MAX_SIGNALS
+from qpilot._checks import MAX_OUTPUT_SIGNALS, MAX_SIGNALS
 from qpilot._errors import InputError
 from qpilot._linear.cost import Cost
 from qpilot._types import Floats
 
 Method = Literal["least-squares", "actor-critic", "gradient"]
 Reading = Literal["probed", "greedy"]
+Observes = Literal["states", "outputs"]
 ProbeKind = Literal["steps", "white", "sines"]
 
 MAX_INTERVAL = 100_000  # samples, all of which are kept
@@ -90,8 +91,29 @@ class OnlineSettings:
     u0: Floats
     gradient: GradientSettings | None  # None for least squares
     seed: int
+    observes: Observes = "states"
+    background: bool = False
+
+    @classmethod
+    def example(cls, observes: Observes) -> Self:
+        """For one signal and one input, with no limits."""
+        one, zero, free = np.ones(1), np.zeros(1), np.array([[-np.inf], [np.inf]])
+        cost = weights(1, 1, None)
+        return cls(
+            cost, 1.0, one, "white", np.inf, free, free, zero[None], None, zero, zero, None, 0, observes
+        )
 
     def __post_init__(self) -> None:
+        if self.observes == "outputs" and self.gradient:
+            raise InputError(f'The {self.method} method needs the whole state, so observes must be "states".')
+        if self.observes == "outputs" and sum(self.cost.N.shape) > MAX_OUTPUT_SIGNALS:
+            raise InputError(
+                f"Q and R give {sum(self.cost.N.shape)} outputs and inputs; the limit is {MAX_OUTPUT_SIGNALS}."
+            )
+        if self.background and self.gradient:
+            raise InputError(
+                f"The {self.method} method steps its laws in the loop, so it takes no background."
+            )
         if not ((self.x_limits[0] < self.setpoint) & (self.setpoint < self.x_limits[1])).all():
             raise InputError(f"The setpoint, {self.setpoint.tolist()}, must lie inside x_limits.")
         if (self.u0 != self.u0.clip(*self.u_limits)).any():
@@ -105,6 +127,16 @@ class OnlineSettings:
     @property
     def method(self) -> Method:
         return self.gradient.method if self.gradient else "least-squares"
+
+    @property
+    def symbol(self) -> str:
+        """What a reading is called."""
+        return "x" if self.observes == "states" else "y"
+
+    @property
+    def lags(self) -> int:
+        """On how many readings the static gains act."""
+        return int(self.K0.shape[1]) // len(self.setpoint)
 
     @property
     def is_bounded(self) -> bool:
@@ -133,6 +165,20 @@ def weights(Q: ArrayLike, R: ArrayLike, N: ArrayLike | None) -> Cost:
     if not (n and m and n + m <= MAX_SIGNALS):
         raise InputError(f"Q and R give {n} states and {m} inputs. The range is 2 to {MAX_SIGNALS} in all.")
     return Cost.checked(Q, R, N, n, m)
+
+
+def gains(K0: Any, fallback: Any, cost: Cost, observes: Observes) -> tuple[Floats, Floats | None]:
+    """The first gain and the fallback. With outputs they may act on several readings, and are padded to as many."""
+    (n, m), found = cost.N.shape, {}
+    for name, gain in (("K0", K0), ("fallback", K0 if fallback is None else fallback)):
+        if gain is not None:
+            lags = max(checks.numbers(name, gain).size // (m * n), 1) if observes == "outputs" else 1
+            if lags * n > MAX_SIGNALS:
+                raise InputError(f"{name} has {lags * n:,} columns, and the limit is {MAX_SIGNALS}.")
+            found[name] = checks.matrix(name, gain, (m, lags * n))
+    width = max((gain.shape[1] for gain in found.values()), default=n)
+    padded = {name: np.pad(gain, ((0, 0), (0, width - gain.shape[1]))) for name, gain in found.items()}
+    return padded.get("K0", np.zeros((m, width))), padded.get("fallback")
 
 
 def probe_size(probe: ArrayLike | None, u_limits: Floats) -> Floats:

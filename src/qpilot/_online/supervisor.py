@@ -5,10 +5,9 @@ from enum import StrEnum, auto
 import numpy as np
 
 from qpilot._identify.recursive.memory import Memory
-from qpilot._online.journal import Journal, Weights
-from qpilot._online.loop import Loop
+from qpilot._online.handover import Handover
+from qpilot._online.journal import Weights
 from qpilot._online.planner import CONVINCING, EXACT, Contest, Proposal
-from qpilot._online.settings import OnlineSettings
 from qpilot._verdict.assessment import CALIBRATION
 
 
@@ -49,9 +48,9 @@ _MOVED, _MOVED_BOUNDS, _SHIFTED = 0.05, 5, 0.1
 
 
 class Supervisor:
-    def __init__(self, settings: OnlineSettings, loop: Loop, journal: Journal, memory: Memory) -> None:
-        self.settings, self.loop, self.journal, self.memory = settings, loop, journal, memory
-        self.state = State.STARTING
+    def __init__(self, handover: Handover, memory: Memory) -> None:
+        self.settings, self.loop, self.journal = handover.settings, handover.loop, handover.journal
+        self.handover, self.memory, self.state = handover, memory, State.STARTING
 
     def fire(self, trigger: Trigger) -> None:
         following, sources = TRANSITIONS[trigger]
@@ -59,6 +58,27 @@ class Supervisor:
 
     def ignores_hurried(self, proposal: Proposal) -> bool:
         return self.state is State.REFINED and proposal.regret < _CLEARLY_WRONG
+
+    def may_decide(self, proposal: Proposal, is_lost: bool) -> bool:
+        """A gain that works gives way only to a review, or to a fit with no error at all.
+
+        It has stopped working if the plant is seen to be lost, and the fit says why. Neither is enough alone: a knock
+        looks like the first, and a fit to a few rows of a rig can say anything.
+        """
+        if self.handover.progress.works:
+            fails = proposal.regret == np.inf and (not proposal.contest or proposal.contest.old_fails > _SURE)
+            if proposal.bound < EXACT or (is_lost and fails):
+                self.handover.give_way()
+        return not self.handover.progress.works
+
+    def distrust(self, proposal: Proposal | None, time: float) -> None:
+        """An input acts late, so gains from this fit may do harm. The user's own returns if the plant can bear it."""
+        self.journal.note(time, "late")
+        model = proposal and proposal.model
+        if model and np.abs(np.linalg.eigvals(model.F - model.G @ self.settings.own_gain)).max() < 1:
+            self._retreat(time)
+            self.handover.progress.works, self.loop.status["wanted"] = True, 1
+        self.handover.open_reviews()
 
     def decide(self, proposal: Proposal, time: float, refined: bool, excursion: float | None) -> float:
         """Take the proposed gain if the evidence supports it, and return its bound; or else infinity."""

@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from qpilot._online.result import FailedRun, OnlineResult, Run
+from qpilot._online.result import Concluded, FailedRun, Run
 from qpilot._report.page import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, Page
 from qpilot._types import Floats
 
@@ -14,7 +14,7 @@ _MAX_LEGEND = 10
 _EVENT_COLOURS = {"gain": GREEN, "change": RED, "diverged": RED, "fallback": ORANGE, "missing": PURPLE}
 
 
-def paper_figures(result: OnlineResult | FailedRun, states: Axes, critic: Axes, actor: Axes) -> None:
+def paper_figures(result: Concluded, states: Axes, critic: Axes, actor: Axes) -> None:
     """The states, the critic's weight error and the actor's, for a run on a simulated plant."""
     run = result.run
     _signals(states, run.t, run.x, "x", "States")
@@ -30,7 +30,7 @@ def paper_figures(result: OnlineResult | FailedRun, states: Axes, critic: Axes, 
         axes.set(xlabel="plant time (s)")
 
 
-def draw(result: OnlineResult | FailedRun, figure: Figure) -> None:
+def draw(result: Concluded, figure: Figure) -> None:
     run = result.run
     (states, inputs), (gain, bound) = figure.subplots(2, 2, sharex=True)
     _signals(states, run.t, run.x, "x", "States")
@@ -53,9 +53,9 @@ def draw(result: OnlineResult | FailedRun, figure: Figure) -> None:
         figure.legend(handles=list(gain.collections), loc="outside lower center", ncols=8, title="Events")
 
 
-def fill(result: OnlineResult | FailedRun, page: Page) -> None:
+def fill(result: Concluded, page: Page) -> None:
     run = result.run
-    if isinstance(result, OnlineResult) and not result.cause:
+    if not (isinstance(result, FailedRun) or result.cause):
         page.verdict(result.verdict, good=True)
     page.preformatted(str(result))
     page.heading("The run")

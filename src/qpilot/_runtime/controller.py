@@ -269,11 +269,7 @@ class Controller:
 
     def holding(self, setpoint: Floats, law: ControlLaw | None = None) -> Floats:
         """The command that holds this setpoint."""
-        law = law or self.law
-        effect = self.u_op + law.reach.effort @ (setpoint - self.y_op)
-        if law.motor:
-            effect[0] += law.motor.load(setpoint[law.motor.output])
-        return law.command(effect)
+        return (law or self.law).holding(setpoint)
 
     def _warn_if_far(self, setpoint: Floats) -> None:
         """Not again for one that is near the last, since a setpoint may be assigned at every step."""

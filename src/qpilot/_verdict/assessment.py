@@ -101,6 +101,13 @@ def assess(law: Law, plant: Identified, cost: Cost) -> Assessment:
     return replace(found, bound=extra / least + integral_share(model, extra / least))
 
 
+def is_better(new: Law, old: Law, plant: Posterior, cost: Cost) -> bool:
+    """Whether the new law costs less than the old on as many of the samples as a bound holds for."""
+    weights = cost.over_period(plant.nominal)
+    costs = [ClosedLoop.of(law, plant.samples, weights).cost() for law in (new, old)]
+    return bool(np.mean(costs[0] < costs[1]) >= CONFIDENCE)
+
+
 def covering(verdict: Assessment, continuous_gain: Floats, plant: Identified, cost: Cost) -> Assessment:
     """The verdict, with a bound that covers a continuous-time gain too."""
     problems = Problem(plant.continuous_samples(), cost.matrix, 0.0)

@@ -19,8 +19,8 @@ def _finding(code: str, data: dict[str, Any]) -> Finding:
     return Finding(code, **data)
 
 
-_RESULT_KEYS = "cause causes identified cost max_excess K_sampled excess_cost validation"
-GAIN_KEYS = f"{_RESULT_KEYS} K P W poles K_sampled_error history"
+RESULT_KEYS = "cause causes identified cost max_excess K_sampled excess_cost validation"
+GAIN_KEYS = f"{RESULT_KEYS} K P W poles K_sampled_error history"
 
 RECORDS = (
     Record("finding", Finding, "code data", read=_finding),
@@ -40,5 +40,5 @@ RECORDS = (
     Record("disturbances", Disturbances, "names model spread"),
     Record("history", History, "at W K"),
     Record("state-feedback", LQRResult, GAIN_KEYS),
-    Record("output-feedback", OutputResult, _RESULT_KEYS),
+    Record("output-feedback", OutputResult, RESULT_KEYS),
 )

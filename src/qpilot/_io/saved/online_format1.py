@@ -84,9 +84,13 @@ def _agent(
         usual = "learned" if "gain" in journal.counts else "starting"
         state = next((state for flag, state in states.items() if flags[flag]), usual)
         progress = {"state": state, "plan": None, "slices_done": 0}
-    return restorer(OnlineLQR)(
-        settings=settings, journal=journal, frozen=frozen, labels={}, arrays=arrays, progress=progress
-    )
+    works = not (settings.gradient or "gain" in journal.counts) and bool(settings.own_gain.any())
+    rest = {
+        "arrays": arrays,
+        "progress": progress,
+        "handover": {"offers": {}, "reviews": works, "works": works},
+    }
+    return restorer(OnlineLQR)(settings=settings, journal=journal, frozen=frozen, labels={}, **rest)
 
 
 FORMAT_1: Readers = {

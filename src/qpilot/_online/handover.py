@@ -1,0 +1,292 @@
+"""The state machine that puts a reviewed law into the loop, watches it, and takes it out again.
+
+A review ──▶ a candidate, whose observer catches up on the log ──▶ on trial ──▶ trusted
+                                             the old law ◀── harm ──┘            └── lasting harm ──▶ the static gain
+"""
+
+import math
+from concurrent.futures import Future
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from qpilot._online.journal import Journal, Weights
+from qpilot._online.loop import LAW, LAW_ALWAYS, NEVER, STATIC, Loop
+from qpilot._online.pilot import Offer, Pilot
+from qpilot._online.planner import EXACT
+from qpilot._online.probe import NOISY_FLOOR, share_for
+from qpilot._online.settings import OnlineSettings
+from qpilot._online.worker import Worker, awaited
+from qpilot._types import Floats
+from qpilot._verdict.assessment import CALIBRATION
+
+_FIRST_ROWS = 60  # for each signal, before the first review
+_GROWTH = 1.5  # of the rows, from one review to the next
+_WINDOW, _RING_SHARE = 20_000, 0.4  # the most rows that a review reads; the rest of the ring covers its lead
+# By default a review's outcome is taken up at a set tick: after so many seconds, and so many more for each row.
+# On a rig it is ready by then. So that a fast plant need not wait long, the lead is at most the rows, or the last here.
+_LEAD, _LEAD_A_ROW, _SHORT_LEAD = 3.0, 0.0015, 500
+_REPLAYED, _REPLAY_PACE = 400, 8  # rows on which a candidate's observer settles, and those in a tick
+_SHADOWED, _BUMP_ROWS = (
+    16,
+    4,
+)  # ticks in which it then runs beside the old law, and over which their gap is averaged
+_FADE_SPEED = 2  # that gap dies away this many times faster than the loop responds
+_TRIAL_TIMES, _TRIAL_RANGE = 3, (200, 2000)  # a trial lasts so many response times, within these samples
+_RUNAWAY = 100  # times the limit of harm, at which a trusted law is given no time to recover
+_STRANGE = 2.5  # times their usual mean square, at which the surprises show a change
+
+
+@dataclass
+class Progress:
+    """All of a handover but its laws."""
+
+    reviews: bool  # whether there are any
+    works: bool  # whether the static gain is taken to work, and so gives way only to a proof
+    since: int = 0  # the first row of the log after the plant last changed
+    due: int = 0  # the rows of the log at which the next review starts
+    stop: int = 0  # the rows that the review under way has, or 0
+    collect: int = 0  # the tick at which its outcome is taken up
+    heard: int = 0  # the rows that the candidate has heard ...
+    shadowed: int = 0  # ... and the ticks
+    age: int = 0  # ticks since the law took over, or since the plant changed
+    on_trial: bool = False
+    level: float = 1.0  # of the probe when the limits of harm were set
+    peak: float = 0.0  # the most harm in this stretch, which is as long as a trial ...
+    last_peak: float = 0.0  # ... and in the one before
+
+
+class Handover:
+    def __init__(self, settings: OnlineSettings, loop: Loop, journal: Journal) -> None:
+        self.settings, self.loop, self.journal = settings, loop, journal
+        works = settings.method == "least-squares" and bool(settings.own_gain.any())
+        self.progress = Progress(works or settings.observes == "outputs", works)
+        self.pilots: dict[
+            str, Pilot
+        ] = {}  # the "law" in the loop, the "old" one during a trial, and a "candidate"
+        self.bump, self.gain = (
+            np.zeros(len(settings.u0)),
+            settings.K0.copy(),
+        )  # the last is as a review found it
+        self.frozen, self._status, self._worker = False, loop.status[0], Worker(settings.background)
+        self._outcome: Future[tuple[Pilot | None, float]] | None = None
+        self._restart()
+
+    def rehearse(self) -> Future[Any] | None:
+        """Load what a review needs, unless none is likely."""
+        if self.progress.reviews or self.settings.background:
+            from qpilot._online.review import rehearse  # it loads much compiled code
+
+            return self._worker.submit(rehearse, lambda: (self.settings.observes,))
+        return None
+
+    @property
+    def law(self) -> Offer | None:
+        return self.pilots["law"].offer if "law" in self.pilots else None
+
+    def open_reviews(self) -> None:
+        """The recursive fit has proved too plain for this plant."""
+        self.progress.reviews = True
+        self._sleep()
+
+    def give_way(self) -> None:
+        """The static gain has failed, or the data are exact, so the recursive fit now chooses the gain."""
+        self.progress.works = False
+        self._restart()
+
+    def wake(self, time: float) -> None:
+        """Start a review, or take up its outcome."""
+        progress, logged = self.progress, self.loop.logged
+        if progress.stop:
+            self._outcome = self._outcome or self._submit()  # after a load or a close, it starts again
+            if not self.settings.background or self._outcome.done():
+                self._take_up(self._outcome, time)
+        elif logged >= progress.due and self.journal.weights[-1].bound < CALIBRATION * EXACT:
+            progress.due = 2 * logged
+        elif logged >= progress.due:
+            progress.stop, self.gain[...] = logged - 1, self.loop.registers.K  # the last row may yet change
+            rows = progress.stop - self._first()
+            lead = min((_LEAD + _LEAD_A_ROW * rows) / self.settings.dt, max(rows, _SHORT_LEAD))
+            progress.collect = self.loop.ticks + (0 if self.settings.background else math.ceil(lead))
+            self._outcome = self._submit()
+        self._sleep()
+
+    def drive(self, y: Floats, applied: Floats, time: float) -> None:
+        """Run the laws for this tick, and offer the loop the command of the one that is in charge."""
+        pilots = self.pilots
+        if "law" in pilots:
+            self._watch(pilots["law"], y, applied, time)
+        commands = {role: pilot.hear(y, applied) for role, pilot in pilots.items() if role != "candidate"}
+        if "candidate" in pilots and (command := self._prepare(pilots["candidate"], y, applied)) is not None:
+            self._start_trial(time)
+            commands["law"] = command
+        if "law" in pilots:
+            self.loop.offered[:] = commands["law"]
+            if self.progress.on_trial and "candidate" not in pilots:
+                self.loop.offered[:] += self.bump
+                self.bump *= math.exp(-_FADE_SPEED / max(pilots["law"].law.response_time, 1))
+
+    def reset(self, time: float) -> None:
+        """An episode that ends beyond the limits of harm has ended in a fall."""
+        law = self.pilots.get("law")
+        if law and not self.frozen and self._harm(law, *self.loop.signals) > 1:
+            self._withdraw(time)
+        self.bump[:] = 0
+        for pilot in self.pilots.values():
+            pilot.reset()
+
+    def freeze(self) -> None:
+        """A trial still runs to its end."""
+        self.frozen, self.progress.stop = True, 0
+        self.pilots.pop("candidate", None)
+        self._sleep()
+
+    def close(self) -> None:
+        self._worker.close()
+        self._outcome = None
+
+    def arrays(self) -> dict[str, Any]:
+        return {"bump": self.bump, "gain": self.gain} | {
+            role: each.arrays() for role, each in self.pilots.items()
+        }
+
+    def state(self) -> dict[str, Any]:
+        return asdict(self.progress) | {"offers": {role: each.offer for role, each in self.pilots.items()}}
+
+    def resume(self, offers: dict[str, Offer], **progress: Any) -> None:
+        self.progress = Progress(**progress)
+        self.pilots.update({role: Pilot(offer, self.settings) for role, offer in offers.items()})
+
+    # Reviews
+
+    def _first(self) -> int:
+        window = min(_WINDOW, int(_RING_SHARE * len(self.loop.log)))
+        return max(self.progress.since, self.progress.stop - window)
+
+    def _submit(self) -> Future[tuple[Pilot | None, float]]:
+        from qpilot._online.review import review
+
+        settings, loop, first, stop = self.settings, self.loop, self._first(), self.progress.stop
+        rivals = self.gain.copy(), self.law and self.law.law
+        return self._worker.submit(review, lambda: (settings, *loop.rows(first, stop), *rivals))
+
+    def _take_up(self, outcome: Future[tuple[Pilot | None, float]], time: float) -> None:
+        progress, rows = self.progress, self.progress.stop - self._first()
+        pilot, bound = awaited(outcome, self._worker, self.journal, time) or (None, np.inf)
+        progress.due, progress.stop, self._outcome = progress.stop + int((_GROWTH - 1) * rows), 0, None
+        if pilot:
+            self.pilots["candidate"], progress.shadowed = pilot, 0
+            progress.heard = max(self.loop.logged - _REPLAYED, progress.since)
+        elif self.law or progress.works or self.settings.observes == "outputs":
+            self._size_probe(bound)
+
+    def _restart(self) -> None:
+        """The rows so far tell of another plant, or of none."""
+        progress, signals = self.progress, len(self.settings.setpoint) + len(self.settings.u0)
+        progress.since, progress.stop, self._outcome = self.loop.logged, 0, None
+        progress.due = progress.since + _FIRST_ROWS * signals
+        self.pilots.pop("candidate", None)
+        self._sleep()
+
+    def _sleep(self) -> None:
+        """Until the earliest tick at which there may be something to do."""
+        progress = self.progress
+        if self.frozen or not progress.reviews or progress.on_trial or "candidate" in self.pilots:
+            self._status["wake"] = NEVER
+        else:
+            rows_left = progress.due - self._status["logged"]
+            self._status["wake"] = progress.collect if progress.stop else self._status["tick"] + rows_left
+
+    def _size_probe(self, bound: float) -> None:
+        self._status["wanted"] = share_for(bound / CALIBRATION, NOISY_FLOOR, 1)
+
+    # The change of law
+
+    def _prepare(self, pilot: Pilot, y: Floats, applied: Floats) -> Floats | None:
+        """Bring the candidate's observer up to date, and return its command once it is ready."""
+        progress, loop, logged = self.progress, self.loop, self.loop.logged
+        if not progress.shadowed:
+            stop = min(progress.heard + _REPLAY_PACE, logged)
+            for row in (each % len(loop.log) for each in range(progress.heard, stop)):
+                if not loop.stamps[row, 1] or loop.stamps[row, 0] != loop.stamps[row - 1, 0] + 1:
+                    pilot.reset()
+                pilot.hear(loop.log[row, : len(y)], loop.log[row - 1, len(y) :])
+            progress.heard = stop
+            if stop < logged:
+                return None
+        else:  # The last commands of both laws are now known.
+            gap = loop.registers.inputs["wanted"] - pilot.last_command
+            self.bump += (gap - self.bump) / min(progress.shadowed, _BUMP_ROWS)
+        progress.shadowed, command = progress.shadowed + 1, pilot.hear(y, applied)
+        return command if progress.shadowed > _SHADOWED and not loop.guard.has_fallen_back else None
+
+    def _start_trial(self, time: float) -> None:
+        pilots, progress, status = self.pilots, self.progress, self._status
+        if "law" in pilots:
+            pilots["old"] = pilots["law"]
+        pilots["law"] = pilots.pop("candidate")
+        progress.on_trial, progress.age, progress.level = True, 0, float(status["level"])
+        status["wanted"] = status["level"]  # so that the two laws are compared under one probe
+        self.loop.guard.trust()
+        self.journal.note(time, "handover" if "gain" in self.journal.counts else "gain")
+        self._record(time)
+
+    def _watch(self, pilot: Pilot, y: Floats, applied: Floats, time: float) -> None:
+        progress = self.progress
+        if self.frozen and not progress.on_trial:
+            return None
+        length = int(min(max(_TRIAL_TIMES * pilot.law.response_time, _TRIAL_RANGE[0]), _TRIAL_RANGE[1]))
+        progress.age, harm = progress.age + 1, self._harm(pilot, y, applied)
+        progress.peak = max(progress.peak, harm)
+        if harm > (1 if progress.on_trial else _RUNAWAY):
+            return self._withdraw(time)
+        if progress.age % length == 0:  # A knock or a load is shaken off within a stretch.
+            if min(progress.last_peak, harm) > 1:
+                return self._withdraw(time)
+            progress.last_peak, progress.peak = progress.peak, 0.0
+            if progress.on_trial:
+                self._end_trial()
+                self._size_probe(pilot.offer.bound)
+        if progress.age <= length:
+            pilot.learn_surprises(progress.age)
+        elif pilot.strangeness() > _STRANGE:
+            progress.age = 0
+            self._note_change(time)
+        return None
+
+    def _harm(self, pilot: Pilot, y: Floats, applied: Floats) -> float:
+        """A larger probe excuses a larger response."""
+        return pilot.harm(y, applied) / max(float(self._status["level"]) / self.progress.level, 1) ** 2
+
+    def _end_trial(self) -> None:
+        self.progress.on_trial = False
+        self.pilots.pop("old", None)
+        self._sleep()
+
+    def _withdraw(self, time: float) -> None:
+        """At once, and with no bump to soften it."""
+        pilots, progress = self.pilots, self.progress
+        del pilots["law"]
+        self.journal.note(time, "withdrawn")
+        if not progress.on_trial:
+            self._note_change(time)
+        elif "old" in pilots:
+            pilots["law"] = pilots["old"]
+        progress.age, progress.peak, progress.last_peak = 0, 0.0, 0.0
+        progress.due = max(progress.due, self.loop.logged + _TRIAL_RANGE[0])
+        self._end_trial()
+        self._record(time)
+
+    def _note_change(self, time: float) -> None:
+        self.journal.note(time, "change")
+        self._size_probe(np.inf)
+        self._restart()
+
+    def _record(self, time: float) -> None:
+        """Tell the loop and the journal which law is in charge. With outputs, the history keeps the static gain."""
+        law, W, K = self.law, self.journal.weights[-1].W, self.loop.registers.K.copy()
+        self._status["source"] = STATIC if not law else LAW_ALWAYS if self.settings.fallback is None else LAW
+        if law and self.settings.observes == "states":
+            W, K = W if law.W is None else law.W, law.K
+        self.journal.record(Weights(time, W, K, law.bound if law else np.inf))

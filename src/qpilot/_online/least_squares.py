@@ -26,7 +26,7 @@ _LOST_EFFORT, _SURE_BOUND = (
     10,
     0.01,
 )  # feedback of so many probes shows a runaway; or else a fit with this bound
-_SCREENINGS = 64, 8192  # rows between which a late input is looked for, each time that they have doubled
+_SCREEN_GROWTH, _LAST_SCREENING = 1.15, 8192  # a late input is looked for as the rows grow, up to so many
 # The wait for the next plan, over the rows so far: in a rescue, in doubt, when convinced, and at rounding.
 _RESCUE_WAIT, _DOUBT_WAIT, _FIRM_WAIT, _EXACT_WAIT, _ROUNDING = 0.1, 0.3, 0.5, 3, EXACT / 100
 _REFINED_ROWS, _FEW_STATES = 4000, 4  # refinement rereads the log, so it waits longer past these
@@ -141,7 +141,7 @@ class LeastSquares:
         refines = not hurried and is_noisy and has_rows and self.planned.size <= estimator.MAX_UNKNOWNS
         refines, screened = refines and self.is_in_charge, self._monitor["screened"]
         is_due = (
-            max(2 * screened, _SCREENINGS[0]) <= stop < _SCREENINGS[1] and not self.handover.progress.reviews
+            _SCREEN_GROWTH * screened <= stop < _LAST_SCREENING and not self.handover.progress.reviews
         )
         screens = is_due and self._monitor["in_doubt"] and memory.status["missed"][0]
         self._monitor["screened"] = stop if screens else screened
@@ -184,7 +184,7 @@ class LeastSquares:
         plan, refined, bound = self.plan, self.plan.first < self.plan.stop, np.inf
         self.plan = self._outcome = None
         if is_late:
-            self.supervisor.distrust(proposal, time)
+            self.supervisor.distrust(proposal, time, float(self._monitor["excursion"]))
         if self.handover.law or not (
             self.supervisor.may_decide(proposal, self._is_lost(plan, proposal))
             if proposal

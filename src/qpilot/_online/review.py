@@ -28,7 +28,7 @@ from qpilot._types import TINY, Floats, Ints
 from qpilot._verdict.assessment import ClosedLoop, integral_share, is_better
 
 _MAX_EXCESS = 1.0  # as for a log
-_KNOCKS_SHARE = 0.1  # of the saving over the user's gain, that readiness for knocks may cost
+_KNOCKS_SHARE = 0.07  # of the saving over the user's gain, that readiness for knocks may cost
 _SAVING_IF_UNSTABLE = 10  # a gain that fails is taken to cost this many optima more
 _NO_ANSWER = (Refusal, NotLearned, InputError, np.linalg.LinAlgError, FloatingPointError)
 
@@ -62,7 +62,7 @@ def _pilot(
     plant, static = result.identified, Compensator.on_readings(gain, result.model.p)
     law = result.law()
     if plant.nominal.L is not None and assembly.runs_away(plant.nominal, law.response_time):
-        law = _ready_for_knocks(result, law, static)
+        law = _ready_for_knocks(result, law, static, settings.observes == "states")
     if not is_better(_linear(law), _linear(rival) if rival else static, plant, settings.cost):
         return None
     holding = law.holding(settings.setpoint).clip(*settings.u_limits)
@@ -76,7 +76,7 @@ def _linear(law: ControlLaw) -> Compensator:
     return Compensator(*law.state_space(law.tracking, with_setpoint=False))
 
 
-def _ready_for_knocks(result: ControlResult, plain: ControlLaw, static: Law) -> ControlLaw:
+def _ready_for_knocks(result: ControlResult, plain: ControlLaw, static: Law, are_states: bool) -> ControlLaw:
     """The law for the largest knocks that it can afford. A knock that it was slow to see would end in a fall."""
     plant, cost = result.identified, result.cost
 
@@ -85,7 +85,8 @@ def _ready_for_knocks(result: ControlResult, plain: ControlLaw, static: Law) -> 
 
     least, most = price(_linear(plain)), price(static)
     allowed = least + _KNOCKS_SHARE * (most - least if most < np.inf else _SAVING_IF_UNSTABLE * least)
-    X, share = knocks.movements(plant, result.K_sampled), integral_share(plant.nominal, result.excess_cost)
+    X = knocks.directions(plant, result.K_sampled, are_states)
+    share = integral_share(plant.nominal, result.excess_cost)
     for size in knocks.SIZES:
         with suppress(*_NO_ANSWER):
             ready = knocks.expecting_knocks(plant, X, size)

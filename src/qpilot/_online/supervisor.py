@@ -71,11 +71,12 @@ class Supervisor:
                 self.handover.give_way()
         return not self.handover.progress.works
 
-    def distrust(self, proposal: Proposal | None, time: float) -> None:
-        """An input acts late, so gains from this fit may do harm. The user's own returns if the plant can bear it."""
+    def distrust(self, proposal: Proposal | None, time: float, excursion: float) -> None:
+        """An input acts late, so gains from this fit may do harm. The user's own returns, unless they do better."""
         self.journal.note(time, "late")
         model = proposal and proposal.model
-        if model and np.abs(np.linalg.eigvals(model.F - model.G @ self.settings.own_gain)).max() < 1:
+        poles = np.linalg.eigvals(model.F - model.G @ self.settings.own_gain) if model else np.inf
+        if excursion > FAR or np.abs(poles).max() < 1 + 1 / self.memory.rows:
             self._retreat(time)
             self.handover.progress.works, self.loop.status["wanted"] = True, 1
         self.handover.open_reviews()

@@ -10,33 +10,35 @@ from qpilot._slices import Slices
 from qpilot._types import Floats, Ints
 
 ROWS = 1000  # the most that are read
-_LAGS = 8  # a longer delay shows in the oldest of them, since the probe holds its levels
-_ROWS_FOR_EACH = 3  # regressor
-_CLEAR, _NOTHING = (
-    60,
-    0.04,
-)  # the least χ² of a late effect, above chance; and the share of it that is no effect
-_RIDGE = 1e-10  # on the correlations, since exact readings follow from one another
+_LAGS = 8  # or as many as the rows allow. A longer delay shows in the oldest, since the probe holds its levels
+_ROWS_FOR_EACH = 2  # regressor, beside one for each state
+_CLEAR, _NOTHING = 60, 0.04  # the least χ² of a late effect, above chance; and the share of it that is no effect
+_RIDGE = 1e-12  # beside columns of unit length, since exact readings follow from one another
 
 
 def acts_late(stamps: Ints, log: Floats, n: int) -> Slices[bool]:
     """`log` has rows of [x, u], for n states."""
-    m, now = log.shape[1] - n, np.arange(_LAGS, len(log) - 1)
-    now = now[(stamps[now + 1, 1] > _LAGS) & (stamps[now + 1, 0] - stamps[now - _LAGS, 0] == _LAGS + 1)]
-    inputs = [log[now - lag, n:] for lag in range(_LAGS + 1)]
-    table = np.hstack([*inputs, log[now, :n], log[now - 1, :n], log[now + 1, :n] - log[now, :n]])
+    m = log.shape[1] - n
+    lags = min((len(log) - 3 * n * _ROWS_FOR_EACH) // (m * _ROWS_FOR_EACH + 1) - 1, _LAGS)
+    if lags < 1:
+        return False
+    now = np.arange(lags, len(log) - 1)
+    now = now[(stamps[now + 1, 1] > lags) & (stamps[now + 1, 0] - stamps[now - lags, 0] == lags + 1)]
+    inputs, x = [log[now - lag, n:] for lag in range(lags + 1)], log[:, :n]
+    table = np.hstack([*inputs, np.ones((len(now), 1)), x[now], x[now - 1], x[now + 1] - x[now]])
     table, known = table[np.isfinite(table).all(axis=1)], table.shape[1] - n
-    if len(table) < _ROWS_FOR_EACH * known:
+    if (spare := len(table) - known - n) < known // _ROWS_FOR_EACH + n:
         return False
     yield
-    correlations = np.corrcoef(table.T) + _RIDGE * np.eye(table.shape[1])
-    if not np.isfinite(correlations).all():  # a signal never moved
+    gram = table.T @ table
+    gram = gram / np.sqrt(np.outer(gram.diagonal(), gram.diagonal())) + _RIDGE * np.eye(len(gram))
+    if not np.isfinite(gram).all():  # a signal never moved
         return False
     yield
-    inverse = np.linalg.inv(correlations[:known, :known])
-    effects = inverse @ correlations[:known, known:]
-    left = correlations[known:, known:] - correlations[known:, :known] @ effects
+    inverse = np.linalg.inv(gram[:known, :known])
+    effects = np.linalg.solve(gram[:known, :known], gram[:known, known:])
+    left = gram[known:, known:] - gram[known:, :known] @ effects
     squares = np.sum(effects * np.linalg.solve(left, effects.T).T, axis=1)
-    scores = ((len(table) - known) * squares / inverse.diagonal())[: m * (_LAGS + 1)].reshape(-1, m) - n
+    scores = (spare * squares / inverse.diagonal())[: m * (lags + 1)].reshape(-1, m) - n
     later = scores[1:].max(axis=0)
     return bool(((later > _CLEAR + n) & (scores[0] < _NOTHING * later)).any())

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy.linalg
+from scipy.special import chdtri
 
 from qpilot._types import Floats
 
@@ -11,6 +12,7 @@ _RIDGE = 1e-12  # keeps a Cholesky factor safe against rounding
 # Added to a group's summed squares, over its count squared and outright: a few entries say little of the rest.
 _FEW_ENTRIES, _LEAST_SQUARES = 0.6, 0.005
 DEVIATIONS = 4  # chance passes this many once in thousands of tries
+_CHANCE = 1e-4  # that a plant which rests at the origin seems not to
 _OUTLIER_MARGIN = 1.2  # standard deviations beyond the largest that is expected
 
 
@@ -56,6 +58,12 @@ class Gaussian:
 
     def errors(self, count: int, rng: np.random.Generator) -> Floats:
         return (rng.standard_normal((count, self.root.shape[1])) @ self.root.T).reshape(-1, *self.mean.shape)
+
+    def resting_at(self, point: Floats) -> "Gaussian | None":
+        """The posterior if the plant rests at `point` = [x; u; 1], or None where the data say that it does not."""
+        n = len(self.mean)
+        resting, chi_square = self.given(np.kron(np.eye(n), point).astype(float), np.zeros(n))
+        return resting if chi_square < chdtri(n, _CHANCE) else None
 
     def given(self, rows: Floats, values: Floats) -> tuple["Gaussian", float]:
         """The Gaussian once rows · parameters = values is known, and the χ² by which it disagreed."""

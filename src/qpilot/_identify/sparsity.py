@@ -20,26 +20,24 @@ _LEAST_SHARE, _MOST_SHRINKAGE = 1e-9, 1e-6  # they keep a site's precision finit
 
 def sparse(posterior: Gaussian, prior_precision: Floats) -> Gaussian:
     """The posterior under the mixture. For a dense plant it is unchanged."""
-    sharp = finish(sweeps(posterior, prior_precision, _SWEEPS, _DAMPING, retangent=True))
+    sharp = finish(sweeps(posterior, prior_precision))
     return posterior if sampling.logarithm(sharp.mean[:, :-1]) is None else sharp
 
 
-def sweeps(
-    posterior: Gaussian, prior_precision: Floats, count: int, damping: float, retangent: bool
-) -> Slices[Gaussian]:
-    """[A B] is not linear in the posterior's ξ. With `retangent`, each sweep takes its tangent anew."""
+def sweeps(posterior: Gaussian, prior_precision: Floats) -> Slices[Gaussian]:
+    """[A B] is not linear in the posterior's ξ, so each sweep takes its tangent anew."""
     shape, size = posterior.mean.shape, posterior.root.shape[1]
     directions = posterior.root.T.reshape(size, *shape)[..., :-1]
     widths, weights = prior_precision.ravel() ** -0.5, np.full(len(_NARROW) + 1, 1 / (len(_NARROW) + 1))
     precision, pull = np.zeros((2, len(widths)))
     mean, shift, root = posterior.mean, np.zeros(size), np.eye(size)  # ξ = shift + root · standard normal
-    for sweep in range(count):
-        if retangent or not sweep:
-            if (AB := sampling.logarithm(mean[:, :-1])) is None:
-                return posterior
-            yield
-            tangent = sampling.logarithm_changes(AB, directions).reshape(size, -1).T
-            base = AB.ravel() - tangent @ shift  # entries = base + tangent · ξ
+    for _ in range(_SWEEPS):
+        yield
+        if (AB := sampling.logarithm(mean[:, :-1])) is None:
+            return posterior
+        yield
+        tangent = sampling.logarithm_changes(AB, directions).reshape(size, -1).T
+        base = AB.ravel() - tangent @ shift  # entries = base + tangent · ξ
         yield
         entries, variance = base + tangent @ shift, ((tangent @ root) ** 2).sum(axis=1)
 
@@ -47,8 +45,8 @@ def sweeps(
         cavity_variance = variance / np.maximum(1 - precision * variance, _LEAST_SHARE)
         cavity_mean = cavity_variance * (entries / variance - pull)
         entries, variance, weights = _shrink(cavity_mean, cavity_variance, widths, weights)
-        precision += damping * (np.maximum(1 / variance - 1 / cavity_variance, 0) - precision)
-        pull += damping * (entries / variance - cavity_mean / cavity_variance - pull)
+        precision += _DAMPING * (np.maximum(1 / variance - 1 / cavity_variance, 0) - precision)
+        pull += _DAMPING * (entries / variance - cavity_mean / cavity_variance - pull)
         if (precision * cavity_variance).max() < _NO_SITE:
             return posterior
         yield

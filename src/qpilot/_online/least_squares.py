@@ -21,7 +21,7 @@ from qpilot._online.worker import Worker, awaited
 from qpilot._types import Floats
 from qpilot._verdict.assessment import CALIBRATION
 
-_FIRM = 3e-4  # the bound at which a pause needs no plan
+_FIRM, _FINE = 3e-4, 3e-5  # bounds: at which a pause needs no plan, and at which refinements may be rare
 _LOST_EFFORT, _SURE_BOUND = (
     10,
     0.01,
@@ -29,7 +29,7 @@ _LOST_EFFORT, _SURE_BOUND = (
 _SCREEN_GROWTH, _LAST_SCREENING = 1.15, 8192  # a late input is looked for as the rows grow, up to so many
 # The wait for the next plan, over the rows so far: in a rescue, in doubt, when convinced, and at rounding.
 _RESCUE_WAIT, _DOUBT_WAIT, _FIRM_WAIT, _EXACT_WAIT, _ROUNDING = 0.1, 0.3, 0.5, 3, EXACT / 100
-_REFINED_ROWS, _FEW_STATES = 4000, 4  # refinement rereads the log, so it waits longer past these
+_REFINED_ROWS = 4000  # refinement rereads the log, so it waits longer past these
 _LONGEST_WAIT = 50_000  # rows
 _READABLE = 0.9  # of the ring; the rest may be overwritten while a plan reads it
 # Slices in a hurried tick: for each second of the period, and for the square of the growth; but at most the larger of:
@@ -140,9 +140,7 @@ class LeastSquares:
         has_rows = count >= max(min(memory.rows // 2, room), estimator.MIN_ROWS)
         refines = not hurried and is_noisy and has_rows and self.planned.size <= estimator.MAX_UNKNOWNS
         refines, screened = refines and self.is_in_charge, self._monitor["screened"]
-        is_due = (
-            _SCREEN_GROWTH * screened <= stop < _LAST_SCREENING and not self.handover.progress.reviews
-        )
+        is_due = _SCREEN_GROWTH * screened <= stop < _LAST_SCREENING and not self.handover.progress.reviews
         screens = is_due and self._monitor["in_doubt"] and memory.status["missed"][0]
         self._monitor["screened"] = stop if screens else screened
         firsts = stop - count * refines, stop - min(stop, lateness.ROWS) * screens
@@ -225,7 +223,7 @@ class LeastSquares:
         if self.supervisor.state is State.RESCUING:
             share = _RESCUE_WAIT
         elif refined:
-            share = (1 + age / _REFINED_ROWS) / (2 if len(self.planned) <= _FEW_STATES else 1)
+            share = (1 + age / _REFINED_ROWS) * (_FIRM_WAIT if bound < _FINE else _RESCUE_WAIT)
         else:
             share = _EXACT_WAIT if bound < _ROUNDING else _FIRM_WAIT if bound < CONVINCING else _DOUBT_WAIT
         wait = min(share * age, test_left + 1 if test_left and not is_quiet else _LONGEST_WAIT)

@@ -69,10 +69,11 @@ def refine(parameters: Floats, window: Window, white: Floats) -> Slices[Floats |
             return None
         yield
         dense = Gaussian(parameters, root)
-        sparse = yield from sparsity.sweeps(dense, prior.precision[:, :-2], 2, damping=1, retangent=False)
+        dense = dense.resting_at(np.eye(parameters.shape[1])[-1]) or dense  # x and u are deviations
+        sparse = yield from sparsity.sweeps(dense, prior.precision[:, :-2])
     except (np.linalg.LinAlgError, Refusal):  # the samples leave some direction open
         return None
-    errors: Floats = white[..., : parameters.shape[1] + 1].reshape(len(white), -1) @ root.T
+    errors: Floats = white[..., : parameters.shape[1] + 1].reshape(len(white), -1) @ dense.root.T
     return sparse.mean + _WIDENING * errors.reshape(-1, *parameters.shape)
 
 

@@ -10,9 +10,14 @@ from qpilot._slices import Slices
 from qpilot._types import Floats, Ints
 
 ROWS = 1000  # the most that are read
-_LAGS = 8  # or as many as the rows allow. A longer delay shows in the oldest, since the probe holds its levels
+_LAGS = (
+    8  # or as many as the rows allow. A longer delay shows in the oldest, since the probe holds its levels
+)
 _ROWS_FOR_EACH = 2  # regressor, beside one for each state
-_CLEAR, _NOTHING = 60, 0.04  # the least χ² of a late effect, above chance; and the share of it that is no effect
+_CLEAR, _NOTHING = (
+    60,
+    0.04,
+)  # the least χ² of a late effect, above chance; and the share of it that is no effect
 _RIDGE = 1e-12  # beside columns of unit length, since exact readings follow from one another
 
 

@@ -4,7 +4,6 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import chdtri
 
 from qpilot._data.dataset import Dataset
 from qpilot._findings import Finding, Refusal
@@ -23,7 +22,6 @@ _ROWS_PER_REGRESSOR, _ROWS_FOR_NOISE = 3, 10  # the least that can show both the
 _NEAR_ORIGIN = 1.5  # spreads; the tangent is taken at an origin this near, or else at the mean
 # Shares of a state's movement that the fit leaves unexplained, though they are not noise.
 _MENTIONED, _NOTABLE, _TOO_MUCH = 1e-3, 0.01, 0.2
-_CHANCE = 1e-4  # that a plant which rests at the origin seems not to
 _NOTABLE_LAG = 0.5  # samples
 _LOSS_PER_ENTRY = 0.4  # a true zero costs 1/2 in log-likelihood on average, and not every entry is one
 _CLEAR_EFFECT = 3  # G must stand this many times further from zero, in χ², than chance would put it
@@ -50,7 +48,7 @@ def fit(
     best = found.optimum.parameters
 
     posterior = found.optimum.posterior(found.temperature, plant_columns(data))
-    resting = None if origin is None else _resting_at(posterior, np.append(origin, 1))
+    resting = None if origin is None else posterior.resting_at(np.append(origin, 1))
     posterior = dense = _with_continuous_equivalent(resting or posterior)
     sharp = sparse(dense, found.optimum.prior.precision[:, : width - 1])
     if _still_fits(sharp.mean, found):
@@ -78,13 +76,6 @@ def fit(
         flaw=flaw or (None if _shows_an_effect(dense) else Finding("no-effect", inputs=data.u_names)),
     )
     return estimate, found.misfit if found.unmeasured.any() or any(found.timing.lag) else None
-
-
-def _resting_at(posterior: Gaussian, point: Floats) -> Gaussian | None:
-    """The posterior if the plant rests at `point` = [x; u; 1], or None where the data say that it does not."""
-    n = len(posterior.mean)
-    resting, chi_square = posterior.given(np.kron(np.eye(n), point).astype(float), np.zeros(n))
-    return resting if chi_square < chdtri(n, _CHANCE) else None
 
 
 def _with_continuous_equivalent(posterior: Gaussian) -> Gaussian:

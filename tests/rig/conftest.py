@@ -40,7 +40,7 @@ class Wire:
                 self._received += os.read(self._own, 4096)
             elif self.is_over:
                 raise EOFError
-            elif again:
+            elif again and not select.select([self._far], [], [], 0)[0]:  # opening a port empties it
                 self.say(text)
         raise TimeoutError(f"no answer to {text!r}")
 

@@ -1,5 +1,6 @@
 """Controllers and agents in the loop of a device."""
 
+import itertools
 import os
 import signal
 import subprocess
@@ -147,14 +148,14 @@ def test_online_learns_the_optimum_through_faults_and_its_result_runs(lag, cli):
         plant.k, plant.y, plant.u = 0, 0.3, 0.0
 
     plant = lag(script, k=1000, pole=1.05)
-    files = ("--out", "gain.npz", "--log", "log.csv")
+    files = ("--out", "gain.npz", "--log", "log.csv", "--no-background")
     done = cli("online", plant.wire.port, *ONLINE, "--k0", "4", "--duration", "40", *files)
     assert (done.status, done.json["states"], done.json["rig"]["rows"]) == (0, ["y"], 396)
     assert done.json["K_sampled"][0][0] == pytest.approx(best_gain(1.05), rel=1e-3)
     assert cli("run", "gain.npz", lag(pole=1.05).wire.port, *HOLD).json["error"]["y"] < 0.01
 
 
-@pytest.mark.parametrize("duration", [(), ("--duration", "1e6")])
+@pytest.mark.parametrize("duration", [(), ("--duration", "1e6", "--no-background")])
 def test_online_saves_what_it_learned_when_it_is_stopped(lag, duration):
     def script(plant):
         plant.run(200)
@@ -169,6 +170,23 @@ def test_online_saves_what_it_learned_when_it_is_stopped(lag, duration):
     assert (host.returncode, plant.wire.last.split(b",")[1]) == (130, b"0")
     assert result.K_sampled[0, 0] == pytest.approx(best_gain(0.9), rel=1e-3)
     assert result.status == ("doubtful" if duration else "ok")
+
+
+def test_online_learns_from_outputs_alone_under_the_rigs_own_names(attach, cli):
+    def script(wire):
+        rng, inner, level, u = np.random.default_rng(0), 0.0, 0.0, 0.0
+        for k in itertools.count():
+            (u,) = wire.ask(f"{k},{level + rng.normal(0, 1e-3):.5f},{u}\n", k, again=not k)
+            inner, level = 0.8 * inner + 0.2 * u, 0.9 * level + 0.1 * inner
+
+    names = ("--outputs", "level", "--inputs", "pump", "--q", "10", "--no-background")
+    done = cli("online", attach(script).port, *ONLINE[4:], *names, "--duration", "30", "--out", "law.npz")
+    assert (done.status, done.json["outputs"], done.json["inputs"]) == (0, ["level"], ["pump"])
+    assert np.sort(np.linalg.eigvals(qpilot.load("law.npz").model.F).real)[-2:] == pytest.approx(
+        [0.8, 0.9], abs=0.01
+    )
+    assert "y1" not in done.out
+    assert cli("run", "law.npz", attach(script).port, *HOLD).json["error"]["level"] < 0.01
 
 
 @pytest.mark.parametrize(

@@ -28,10 +28,19 @@ class Options(RigOptions, WeightOptions):
         "a rig's port; or engine, a JSON or .mat file with A and B, or a Gymnasium id", "PLANT|PORT"
     )
     states: Names | None = option("a rig: names for its readings, which are its whole state", metavar="NAMES")
+    outputs: Names | None = option(
+        "a rig: names for its readings, if they are less than that", metavar="NAMES"
+    )
     inputs: Names | None = option("a rig: names for its inputs", metavar="NAMES")
     log: Path | None = option("a rig: write its log here, row by row", metavar="FILE.csv", writes=True)
     method: Literal["least-squares", "actor-critic", "gradient"] = option(
         "gradient is the paper's laws, and actor-critic their repair", "least-squares"
+    )
+    observes: Literal["states", "outputs"] | None = option(
+        "outputs: take the readings for less than the state, as --outputs does"
+    )
+    background: bool | None = option(
+        "do the heavy work beside the loop, so that runs differ; by default for a rig"
     )
     discrete: bool | None = option(
         "sum the cost over the samples, as dlqr does; by default for a sampled plant"
@@ -72,11 +81,14 @@ class Options(RigOptions, WeightOptions):
     @property
     def is_for_a_rig(self) -> bool:
         is_port = _PORT.match(self.plant) or _PORT.match(os.path.realpath(self.plant))
-        return bool(self.states or self.inputs or is_port)
+        return bool(self.states or self.outputs or self.inputs or is_port)
 
     def agent_settings(self) -> dict[str, Any]:
         """Those of `OnlineLQR` that the flags give, but for the weights and the period."""
         settings = {name: getattr(self, name) for name in _AGENT} | {"K0": self.k0, "rng": self.seed}
+        suits_background = self.is_for_a_rig and self.method == "least-squares"  # the others step in the loop
+        settings["background"] = suits_background if self.background is None else self.background
+        settings["observes"] = self.observes or ("outputs" if self.outputs else "states")
         for name in ("u_limits", "x_limits"):
             ranges = getattr(self, name)
             settings[name] = ranges and ([each.low for each in ranges], [each.high for each in ranges])

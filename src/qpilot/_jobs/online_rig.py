@@ -1,13 +1,17 @@
 """`qpilot online PORT`: an agent in the loop of a rig."""
 
 import math
+import sys
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from qpilot import _checks as checks
 from qpilot._errors import InputError
 from qpilot._findings import Finding
+from qpilot._identify.identified import Identified
+from qpilot._interrupts import deferred_interrupt
 from qpilot._jobs.online import SIMULATION, Options
 from qpilot._jobs.rig_options import Names, periods_in
 from qpilot._linear.cost import Cost
@@ -16,6 +20,7 @@ from qpilot._online.result import RunResult
 from qpilot._rig.drivers import Learning
 from qpilot._rig.host import drive
 from qpilot._rig.recording import Recording
+from qpilot._wording import explained
 
 
 @dataclass(frozen=True)
@@ -47,9 +52,9 @@ class Learned:
 
 
 def learn_on_rig(options: Options) -> Learned:
-    readings, inputs = options.states, options.inputs
-    if not (readings and inputs and options.dt):
-        raise InputError("A rig needs --states, and --inputs and --dt.")
+    readings, inputs = options.states or options.outputs, options.inputs
+    if not (readings and inputs and options.dt is not None) or (options.states and options.outputs):
+        raise InputError("A rig needs --states or else --outputs, and also --inputs and --dt.")
     if given := [name for name in SIMULATION if getattr(options, name) is not None]:
         raise InputError(f"--{given[0]} is for a simulated plant, and not for a rig.")
     if options.probe is None and options.u_limits is None:
@@ -58,10 +63,10 @@ def learn_on_rig(options: Options) -> Learned:
     periods = periods_in(math.inf if options.duration is None else options.duration, dt)
     rig = options.rig(options.plant, readings, inputs, dt)
     cost = Cost.checked(*options.weights(), len(readings), len(inputs))
-    agent = OnlineLQR(cost.Q, cost.R, dt, N=cost.N, **options.agent_settings())
-    recording = drive(rig, Learning(agent, readings), periods, options.log, options.progress)
+    with OnlineLQR(cost.Q, cost.R, dt, N=cost.N, **options.agent_settings()) as agent:
+        recording = drive(rig, Learning(agent, readings), periods, options.log, options.progress)
 
-    result = _named(agent.conclude(max_excess), readings, inputs)
+    result = _named(_concluded(agent, max_excess), readings, inputs)
     if recording.cause and not (recording.interrupted and periods == math.inf):  # that is how such a run ends
         code = "interrupted" if recording.interrupted else "stopped-by-error"
         cut_short = result.doubting(Finding(code, seconds=recording.duration))
@@ -69,10 +74,37 @@ def learn_on_rig(options: Options) -> Learned:
     return Learned(result, recording)
 
 
-def _named(result: Any, readings: Names, inputs: Names) -> RunResult:
-    """With the rig's names, by which `qpilot run` finds its signals."""
-    if hasattr(result, "identified"):
-        result = replace(
-            result, identified=replace(result.identified, output_names=readings, input_names=inputs)
-        )
-    return cast(RunResult, result)
+def _concluded(agent: OnlineLQR, max_excess: float) -> RunResult:
+    """The fit can take a while, and a first Ctrl-C meanwhile must not lose it."""
+    with suppress(OSError):
+        print("qpilot: The rig is released. Fitting the whole run.", file=sys.stderr)
+    fitted = []
+    with suppress(KeyboardInterrupt), deferred_interrupt():
+        fitted.append(agent.conclude(max_excess))
+    if not fitted:
+        raise KeyboardInterrupt
+    return fitted[0]
+
+
+def _named(result: Any, readings: Names, inputs: Names) -> Any:
+    """With the rig's names in place of x1, y1 and u1, so that `qpilot run` finds its signals."""
+    signals = ("x", readings), ("y", readings), ("u", inputs)
+    names = {f"{symbol}{i}": name for symbol, each in signals for i, name in enumerate(each, 1)}
+
+    def renamed(value: Any) -> Any:
+        match value:
+            case str():
+                return names.get(value, value)
+            case tuple() | list():
+                return tuple(map(renamed, value))
+            case dict():
+                return {renamed(key): renamed(item) for key, item in value.items()}
+            case Finding():
+                return Finding(value.code, **renamed(value.data))
+            case Identified():
+                parts = ("output_names", "input_names", "findings", "weakness", "flaw", "richer")
+                return replace(value, **{part: renamed(getattr(value, part)) for part in parts})
+        return value
+
+    plant = {"identified": renamed(result.identified)} if hasattr(result, "identified") else {}
+    return replace(result, **plant, **explained(*renamed(result.causes)))

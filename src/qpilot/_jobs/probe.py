@@ -44,6 +44,7 @@ def run(options: Options) -> Done:
     rows = np.column_stack([t.round(12), u[:, np.argsort(order)]])
     write_csv(options.out, ["time", *names], map(np.ndarray.tolist, rows))
     text = f"Wrote {len(t):,} rows to {options.out}. Hold each row's inputs for {options.dt:g} s, and log the run."
+    text += " `qpilot record` does both."
     if earlier is not None and not can_aim(earlier.identified):
         text += "\nThe signal is not aimed: that needs a result from --states, with up to about 30 states."
     if earlier is not None and needs_feedback(earlier.identified):

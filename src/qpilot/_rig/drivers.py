@@ -1,5 +1,7 @@
 """What chooses a rig's inputs: a probe, a controller, both, or an agent that learns."""
 
+import math
+from collections import deque
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -14,10 +16,17 @@ if TYPE_CHECKING:
     from qpilot._runtime.controller import Controller
 
 MOST_BLIND = 50  # periods without a reading, after which a loop that is open in effect is stopped
+_STATES = {
+    "probing": "probing under the first gain",
+    "trying": "trying a new law",
+    "fallback": "falling back",
+}
 
 
 class Driver:
     """`applied` is always the input that acted in the period before, or None if that was the last command."""
+
+    status: str  # in a few words
 
     def start(self, acted: Floats, safe: Floats) -> None:
         """The next sample does not follow from the last."""
@@ -28,9 +37,8 @@ class Driver:
     def skip(self, y: Floats | None, applied: Floats | None) -> None:
         """A period starts with no new command. `y` is None if its sample was missed."""
 
-    @property
-    def status(self) -> str:
-        raise NotImplementedError
+    def review(self, news: deque[str]) -> None:
+        """Renew `status`, and add to the news. It is called once the answer has gone."""
 
     @property
     def setpoint(self) -> dict[int, float]:
@@ -39,19 +47,19 @@ class Driver:
 
 
 class Probe(Driver):
+    status = "playing the probe"
+
     def __init__(self, rows: Floats) -> None:
         self._rows = rows
 
     def command(self, tick: int, y: Floats, applied: Floats | None) -> Floats:
         return np.array(self._rows[tick])
 
-    @property
-    def status(self) -> str:
-        return "playing the probe"
-
 
 class Feedback(Driver):
     """A controller, wired to some of the device's signals. Inputs that it does not drive stay safe."""
+
+    status = "controlling"
 
     def __init__(
         self, controller: "Controller", outputs: list[int], disturbances: list[int], inputs: list[int]
@@ -78,16 +86,14 @@ class Feedback(Driver):
         self._controller.skip(None if applied is None else applied[self._u])
 
     @property
-    def status(self) -> str:
-        return "controlling"
-
-    @property
     def setpoint(self) -> dict[int, float]:
         return {place: aim for place, aim in zip(self._y, self._setpoint, strict=True) if not np.isnan(aim)}
 
 
 class ProbedFeedback(Driver):
     """The sum of the two, within `limits`. The controller is told of it, and so does not take it for a load."""
+
+    status = "probing under control"
 
     def __init__(self, feedback: Feedback, rows: Floats, limits: Floats) -> None:
         self._feedback, self._rows, self._limits = feedback, rows, limits
@@ -111,19 +117,18 @@ class ProbedFeedback(Driver):
         self._sent = None
 
     @property
-    def status(self) -> str:
-        return "probing under control"
-
-    @property
     def setpoint(self) -> dict[int, float]:
         return self._feedback.setpoint
 
 
 class Learning(Driver):
+    status = "starting"
+
     def __init__(self, agent: "OnlineLQR", names: Sequence[str]) -> None:
         self._agent, self._watch = agent, _Watch(names)
         self._held: Floats | None = None  # what acts, while that is not what the agent last asked for
         self._sent = np.empty(0)
+        self._told: object = None  # the last event
 
     def start(self, acted: Floats, safe: Floats) -> None:
         self._agent.reset()
@@ -139,10 +144,14 @@ class Learning(Driver):
         self._agent.step(y, self._held if applied is None else applied)
         self._held = self._sent if applied is None else applied
 
-    @property
-    def status(self) -> str:
-        bound = self._agent.bound
-        return f"learned, within {percent(bound)} of the optimum" if np.isfinite(bound) else "learning"
+    def review(self, news: deque[str]) -> None:
+        agent, bound = self._agent, self._agent.bound
+        excess = f", excess cost under {percent(bound)}" if math.isfinite(bound) else ""
+        self.status = _STATES.get(agent.status, agent.status) + excess
+        if (events := agent.events) and (event := events[-1]) is not self._told:
+            self._told = event
+            if event.kind not in ("missing", "reset"):  # the line's faults tell of those
+                news.append(f"At {event.time:.6g} s: {event}")
 
     @property
     def setpoint(self) -> dict[int, float]:

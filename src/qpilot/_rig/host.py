@@ -175,6 +175,7 @@ class _Host:
                 self._faults.add("unanswered", not sample.is_answered)
                 self._driver.skip(sample.y, applied)
         self._write()
+        self._driver.review(self._faults.news)
 
     def _hear(self, sample: Sample) -> Floats | None:
         """Move the clock on, and close the last row. Return the inputs that acted, unless they were the command."""

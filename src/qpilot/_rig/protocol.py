@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qpilot._types import Floats
+from qpilot._types import HUGE, Floats
 
 MAX_LINE = 8192  # bytes; 200 signals fit
 
@@ -33,7 +33,7 @@ def parse(text: bytes) -> Line | None:
         return None
     k, *cells = map(str.strip, text.decode().lower().replace("ovf", "nan").split(","))
     values = np.array(cells, float)
-    values[np.isinf(values)] = np.nan
+    values[np.abs(values) >= HUGE] = np.nan
     return Line(int(k), values, cells)
 
 

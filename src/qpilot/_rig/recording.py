@@ -46,7 +46,9 @@ class Recording(Result):
             )
         else:
             lines.append(f"The inputs were left at their safe values: {named(self.inputs, self.safe)}.")
-        return "\n".join([*lines, *(self.notes or ["No sample was missed, and no answer was late."])])
+        if not any(count for kind, count in self.faults.items() if kind != "noise"):
+            lines.append("No sample was missed, and no answer was late.")
+        return "\n".join([*lines, *self.notes])
 
     def _holding(self) -> dict[str, dict[str, float]]:
         """The setpoints, and the RMS of the errors over the last quarter of the run."""

@@ -17,7 +17,7 @@ _NEAR = 4  # a number follows from one that is at most this much smaller
 _COUNTERS = (2**16, 2**32)  # at which a device's k may wrap around
 _LONGEST_GAP = 10_000  # periods beyond those that the host waited; a longer leap is a restart
 _MISFITS = 10  # so many lines with one wrong count of cells, and no sample, are no accident
-_NUMERIC = re.compile(rb"[-+.,\d\s]*,[-+.,\de\s]*|[-.\d]+")
+_NUMERIC = re.compile(rb"[-+.,\de\s]+")
 
 
 @dataclass(eq=False)
@@ -102,7 +102,7 @@ class Samples:
             self._faults.add("restarts")
 
     def _skip(self, text: bytes, line: Line | None) -> None:
-        self._faults.add("damaged" if self.last and _NUMERIC.fullmatch(text) else "noise", example=text)
+        self._faults.add("damaged" if self.has_begun and _NUMERIC.fullmatch(text) else "noise", example=text)
         self._stray = text
         if line and not self.has_begun:
             cells, count = self._misfits

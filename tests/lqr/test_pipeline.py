@@ -60,7 +60,7 @@ def test_a_plan_in_the_loop_gives_its_gain_the_bound_that_a_log_would(monkeypatc
     settings, learner = rig.agent.settings, rig.agent._learner
     monkeypatch.setattr(conclusion, "SAMPLES", planner.SAMPLES)
     plant = conclusion._from_memory(settings, learner, rig.agent._loop.recent()[1])
-    stack = estimator.parameter_stack(learner.memory, learner._white)
+    stack = estimator.parameter_stack(estimator.snapshot(learner.memory), learner._white)
     in_loop = estimator.posterior(stack, settings.dt, settings.setpoint, settings.u0)
     proposal = finish(planner.propose(in_loop, rig.agent.K, learner.memory.rows, settings))
     assert CALIBRATION * proposal.bound == pytest.approx(

@@ -159,7 +159,9 @@ def _careful_result(
 
 def _from_memory(settings: OnlineSettings, learner: LeastSquares, log: Floats) -> Identified:
     (m, n), memory, signals = settings.K0.shape, learner.memory, np.ma.masked_invalid(log)
-    stack = estimator.parameter_stack(memory, estimator.white_noise(memory, SAMPLES, settings.seed))
+    stack = estimator.parameter_stack(
+        estimator.snapshot(memory), estimator.white_noise(memory, SAMPLES, settings.seed)
+    )
     return Identified(
         **vars(estimator.posterior(stack, settings.dt, settings.setpoint, settings.u0)),
         findings=(),

@@ -26,6 +26,7 @@ _LOST_EFFORT, _SURE_BOUND = (
     10,
     0.01,
 )  # feedback of so many probes shows a runaway; or else a fit with this bound
+_FALLS = 2  # one such ending may be a mere pause
 _SCREEN_GROWTH, _LAST_SCREENING = 1.15, 8192  # a late input is looked for as the rows grow, up to so many
 # The wait for the next plan, over the rows so far: in a rescue, in doubt, when convinced, and at rounding.
 _RESCUE_WAIT, _DOUBT_WAIT, _FIRM_WAIT, _EXACT_WAIT, _ROUNDING = 0.1, 0.3, 0.5, 3, EXACT / 100
@@ -49,6 +50,7 @@ MONITOR = [
     ("alarm", float),  # the level that must be passed for the next alarm
     ("start", float),  # the highest level in the first samples of this episode ...
     ("peak", float),  # ... and in all of them
+    ("falls", int),  # episodes in a row that have ended at that peak
     ("screened", int),  # the rows at which a late input was last looked for
 ]
 
@@ -67,8 +69,6 @@ class LeastSquares:
         self._monitor, self._slices_done = self.monitors[0], 0
         self._white = estimator.white_noise(self.memory, SAMPLES, settings.seed)
         self.planned = np.zeros((len(settings.setpoint), self.memory.terms))  # the last proposal's parameters
-        estimator.parameter_stack(self.memory, self._white)  # so that no kernel is loaded in a tick
-        rehearse()
 
     @property
     def is_in_charge(self) -> bool:
@@ -76,7 +76,11 @@ class LeastSquares:
         return not (self.handover.law or self.handover.progress.works)
 
     def rehearse(self) -> Future[None] | None:
-        return self._worker.submit(rehearse, tuple) if self.settings.background else None
+        given = estimator.snapshot(self.memory), self._white
+        if self.settings.background:
+            return self._worker.submit(rehearse, lambda: given)
+        rehearse(*given)
+        return None
 
     def close(self) -> None:
         if self.settings.background:
@@ -95,7 +99,7 @@ class LeastSquares:
             self.supervisor.fire(Trigger.NEW_HYPOTHESIS)
             self._monitor["due"] = 0
         if self.handover.law:  # it is watched by other means
-            self.plan, self._monitor["due"] = None, memory.rows + memory.terms
+            self.plan, self._outcome, self._monitor["due"] = None, None, memory.rows + memory.terms
         elif news & NEW_HYPOTHESIS or (news & ALARMED and not (self.plan and self.plan.hurried)):
             self._begin(self._new_plan(hurried=True))
         elif news & DUE and not self.plan:
@@ -111,9 +115,10 @@ class LeastSquares:
     def pause(self, time: float) -> None:
         """Between episodes there is time to bring a doubtful gain up to date."""
         self.loop.status["level"] = min(self.loop.status["level"][0], SOFT_START)
+        self._monitor["falls"] = self._monitor["falls"] + 1 if self._is_farthest else 0
         is_doubtful = self.journal.weights[-1].bound > CALIBRATION * _FIRM
         if self.memory.has_predicted and is_doubtful and not self.handover.law:
-            self._begin(self._new_plan(hurried=True)._replace(paused=True))
+            self._begin(self._new_plan(hurried=True, paused=True))
             while self.plan and not self.settings.background:
                 self._advance(time, 1)
 
@@ -131,86 +136,88 @@ class LeastSquares:
             self._begin(Plan(**plan))
             self._advance(self.loop.ticks * self.settings.dt, slices_done)
 
-    def _new_plan(self, hurried: bool) -> Plan:
+    def _new_plan(self, hurried: bool, paused: bool = False) -> Plan:
         """The fit as it stands, to be refined if there is time and the plant is small, noisy and linear."""
-        memory, loop = self.memory, self.loop
-        room, stop = int(_READABLE * len(loop.log)), int(loop.status["logged"][0])
-        count = min(memory.samples_since_change, stop, room)
-        is_noisy = self._monitor["in_doubt"] and memory.status["missed"][0] and not memory.is_nonlinear
-        has_rows = count >= max(min(memory.rows // 2, room), estimator.MIN_ROWS)
-        refines = not hurried and is_noisy and has_rows and self.planned.size <= estimator.MAX_UNKNOWNS
-        refines, screened = refines and self.is_in_charge, self._monitor["screened"]
-        is_due = _SCREEN_GROWTH * screened <= stop < _LAST_SCREENING and not self.handover.progress.reviews
-        screens = is_due and self._monitor["in_doubt"] and memory.status["missed"][0]
-        self._monitor["screened"] = stop if screens else screened
-        firsts = stop - count * refines, stop - min(stop, lateness.ROWS) * screens
-        stack, K = estimator.parameter_stack(memory, self._white), loop.registers.K.copy()
-        glitch = estimator.GLITCH * np.sqrt(memory.noise[TRUSTED])
+        memory, monitor, stop = self.memory, self._monitor, self.loop.logged
+        first = screened = stop
+        if monitor["in_doubt"] and memory.status["missed"][0]:  # the data hold noise
+            if not hurried and self.planned.size <= estimator.MAX_UNKNOWNS and self.is_in_charge:
+                first -= self._rows_to_refine(stop)
+            if (
+                _SCREEN_GROWTH * monitor["screened"] <= stop < _LAST_SCREENING
+                and not self.handover.progress.reviews
+            ):
+                screened, monitor["screened"] = max(stop - lateness.ROWS, 0), stop
+        K, rough, noise = self.loop.registers.K.copy(), self.planned.copy(), memory.noise[TRUSTED].copy()
         return Plan(
-            stack, memory.rows, K, hurried, self.planned.copy(), glitch, firsts[0], stop, firsts[1], False
+            estimator.snapshot(memory), memory.rows, K, hurried, rough, noise, first, stop, screened, paused
         )
+
+    def _rows_to_refine(self, logged: int) -> int:
+        memory, room = self.memory, int(_READABLE * len(self.loop.log))
+        count = min(memory.samples_since_change, logged, room)
+        has_rows = count >= max(min(memory.rows // 2, room), estimator.MIN_ROWS)
+        return count if has_rows and not memory.is_nonlinear else 0
 
     def _begin(self, plan: Plan) -> None:
         self.plan, self._slices_done, given = plan, 0, (plan, self._white, self.settings)
-        if self.settings.background:
-            loop, first = self.loop, min(plan.first, plan.screened)
-            if self._outcome:
-                self._outcome.cancel()
-            self._outcome = self._worker.submit(
-                planned, lambda: (*given, *loop.rows(first, plan.stop), first)
-            )
-        else:
+        if not self.settings.background:
             self._slices = planning(*given, self.loop.stamps, self.loop.log)
+            return
+        if self._outcome:
+            self._outcome.cancel()
+        loop, first = self.loop, min(plan.first, plan.screened)
+        self._outcome = self._worker.submit(planned, lambda: (*given, *loop.rows(first, plan.stop), first))
 
     def _advance(self, time: float, slices: int) -> None:
-        if self.plan and self._outcome:
+        if not self.plan:
+            return
+        if self._outcome:
             if self._outcome.done():
-                self._conclude(
-                    *awaited(self._outcome, self._worker, self.journal, time) or (None, False), time
-                )
+                proposal, is_late = awaited(self._outcome, self._worker, self.journal, time) or (None, False)
+                self._conclude(self.plan, proposal, is_late, time)
             return
         with np.errstate(all="ignore"):
             try:
-                for _ in range(slices if self.plan else 0):
+                for _ in range(slices):
                     next(self._slices)
                     self._slices_done += 1
             except StopIteration as end:
-                self._conclude(end.value[0], end.value[1], time)
+                proposal, is_late = end.value
+                self._conclude(self.plan, proposal, is_late, time)
 
-    def _conclude(self, proposal: Proposal | None, is_late: bool, time: float) -> None:
-        assert self.plan
-        plan, refined, bound = self.plan, self.plan.first < self.plan.stop, np.inf
+    def _conclude(self, plan: Plan, proposal: Proposal | None, is_late: bool, time: float) -> None:
+        refined, excursion, bound = plan.first < plan.stop, float(self._monitor["excursion"]), np.inf
         self.plan = self._outcome = None
         if is_late:
-            self.supervisor.distrust(proposal, time, float(self._monitor["excursion"]))
-        if self.handover.law or not (
-            self.supervisor.may_decide(proposal, self._is_lost(plan, proposal))
-            if proposal
-            else self.is_in_charge
-        ):
+            self.supervisor.distrust(proposal, time, excursion)
+        elif proposal and self.handover.progress.works and not self.handover.law:
+            self.supervisor.question(proposal, self._is_lost(plan, proposal))
+        if not self.is_in_charge:
             self._monitor["due"] = self.memory.rows + max(int(_DOUBT_WAIT * self.memory.age), 1)
             return
         if proposal and plan.hurried and not plan.paused and self.supervisor.ignores_hurried(proposal):
             return
         if proposal:
-            self.planned[...] = np.column_stack([proposal.model.steps, proposal.model.drift])
-            excursion = None if plan.paused else float(self._monitor["excursion"])
-            bound = self.supervisor.decide(proposal, time, refined, excursion)
+            self.planned[:, :-1], self.planned[:, -1] = proposal.model.steps, proposal.model.drift
+            bound = self.supervisor.decide(proposal, time, refined, None if plan.paused else excursion)
         self._schedule(bound, refined)
 
+    @property
+    def _is_farthest(self) -> bool:
+        """Whether the state is about as far out as it has been in this episode, and far from where that began."""
+        monitor = self._monitor
+        level = monitor["usual"] + monitor["excursion"]
+        return bool(level > max(monitor["peak"] - _DOUBLED / 2, monitor["start"] + FAR))
+
     def _is_lost(self, plan: Plan, proposal: Proposal) -> bool:
-        """Whether the state is at its farthest yet, and has fallen, or is far beyond what the probe could do."""
-        monitor, registers = self._monitor, self.loop.registers
-        if monitor["usual"] + monitor["excursion"] < monitor["peak"] - _DOUBLED / 2:
-            return False
-        effort = np.abs(registers.K @ registers.states["estimate"]) > _LOST_EFFORT * self.settings.probe
+        """Whether the plant keeps falling, or is running away further than the probe could have driven it."""
         if plan.paused:
-            return bool(monitor["peak"] > monitor["start"] + FAR)
-        return bool(
-            monitor["excursion"] > FAR
-            and (effort.any() or proposal.bound < _SURE_BOUND)
-            and monitor["peak"] > monitor["start"] + FAR
-        )
+            return bool(self._monitor["falls"] >= _FALLS)
+        registers = self.loop.registers
+        effort = np.abs(registers.K @ registers.states["estimate"]) > _LOST_EFFORT * self.settings.probe
+        is_clear = effort.any() or proposal.bound < _SURE_BOUND
+        return bool(self._monitor["excursion"] > FAR and self._is_farthest and is_clear)
 
     def _schedule(self, bound: float, refined: bool) -> None:
         """The firmer the verdict, the smaller the probe, and the longer the wait for the next plan."""

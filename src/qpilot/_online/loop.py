@@ -92,8 +92,8 @@ class Loop(NamedTuple):
 
     def swap(self, K: Floats, model: StateSpace) -> None:
         """Put in a learned gain, and the model by which to bridge missing readings."""
-        r = self.registers
-        r.K[...], r.FG[...], r.states["drift"] = K, np.hstack([model.F, model.G]), model.drift
+        r, n = self.registers, model.n
+        r.K[...], r.FG[:, :n], r.FG[:, n:], r.states["drift"] = K, model.F, model.G, model.drift
         self.guard.expect(model)
 
 

@@ -27,12 +27,12 @@ _TIE_BREAK = 1e-6  # the most that the holding input itself is weighed
 class Plan(NamedTuple):
     """What a plan starts from. It can be saved, which a plan under way cannot."""
 
-    stack: Floats  # the recursive fit, and its samples
+    fit: estimator.Fit
     rows: int
     K: Floats
     hurried: bool
     rough: Floats  # the parameters to refine ...
-    glitch: Floats
+    noise: Floats  # ... whose errors have this mean square ...
     first: int  # ... on these rows of the log, if there are any
     stop: int
     screened: int  # the first of the rows in which to look for a late input, if there are any
@@ -61,13 +61,14 @@ def planning(
     plan: Plan, white: Floats, settings: OnlineSettings, stamps: Ints, ring: Floats, offset: int = 0
 ) -> Slices[tuple[Proposal | None, bool]]:
     """Identify, and then design and assess; and say whether an input acts late. The ring starts at row `offset`."""
-    stack, is_late = plan.stack, False
+    stack, is_late = estimator.parameter_stack(plan.fit, white), False
     if plan.screened < plan.stop:
         rows = np.arange(plan.screened - offset, plan.stop - offset) % len(ring)
         is_late = yield from lateness.acts_late(stamps[rows], ring[rows], len(settings.setpoint))
     if plan.first < plan.stop:
         origin = np.append(settings.setpoint, settings.u0)
-        window = predictor.Window(ring, origin, plan.glitch, plan.first - offset, plan.stop - offset)
+        glitch = estimator.GLITCH * np.sqrt(plan.noise)
+        window = predictor.Window(ring, origin, glitch, plan.first - offset, plan.stop - offset)
         refined = yield from estimator.refine(plan.rough, window, white)
         stack = stack if refined is None else refined
     plant = estimator.posterior(stack, settings.dt, settings.setpoint, settings.u0)
@@ -80,8 +81,9 @@ def planned(*arguments: Any) -> tuple[Proposal | None, bool]:
         return finish(planning(*arguments))
 
 
-def rehearse() -> None:
-    """Load the kernels of a plan."""
+def rehearse(fit: estimator.Fit, white: Floats) -> None:
+    """Load the kernels of a plan, so that no tick has to."""
+    estimator.parameter_stack(fit, white)
     solve(np.zeros((1, 1)), np.zeros((1, 1)))
     predictor.compile_now()
 

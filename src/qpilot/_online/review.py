@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -65,7 +66,8 @@ def _pilot(
         law = _ready_for_knocks(result, law, static, settings.observes == "states")
     if not is_better(_linear(law), _linear(rival) if rival else static, plant, settings.cost):
         return None
-    holding = law.holding(settings.setpoint).clip(*settings.u_limits)
+    lean = replace(law.plant, samples=law.plant.nominal, excerpt=None, without_tail=None)  # to send and to save
+    law, holding = replace(law, plant=lean), law.holding(settings.setpoint).clip(*settings.u_limits)
     limits = _limits(log[len(log) // 2 :] - np.append(settings.setpoint, holding), settings.cost)
     return Pilot(
         Offer(law, *_gain_and_weights(result, settings), result.excess_cost, holding, limits), settings

@@ -59,17 +59,15 @@ class Supervisor:
     def ignores_hurried(self, proposal: Proposal) -> bool:
         return self.state is State.REFINED and proposal.regret < _CLEARLY_WRONG
 
-    def may_decide(self, proposal: Proposal, is_lost: bool) -> bool:
+    def question(self, proposal: Proposal, is_lost: bool) -> None:
         """A gain that works gives way only to a review, or to a fit with no error at all.
 
         It has stopped working if the plant is seen to be lost, and the fit says why. Neither is enough alone: a knock
         looks like the first, and a fit to a few rows of a rig can say anything.
         """
-        if self.handover.progress.works:
-            fails = proposal.regret == np.inf and (not proposal.contest or proposal.contest.old_fails > _SURE)
-            if proposal.bound < EXACT or (is_lost and fails):
-                self.handover.give_way()
-        return not self.handover.progress.works
+        fails = proposal.regret == np.inf and (not proposal.contest or proposal.contest.old_fails > _SURE)
+        if proposal.bound < EXACT or (is_lost and fails):
+            self.handover.give_way()
 
     def distrust(self, proposal: Proposal | None, time: float, excursion: float) -> None:
         """An input acts late, so gains from this fit may do harm. The user's own returns, unless they do better."""

@@ -16,7 +16,11 @@ from qpilot._identify.recursive.predictor import NO_POLES, Window, filter_gain, 
 from qpilot._identify.recursive.update import fill_errors
 from qpilot._linear.state_space import StateSpace
 from qpilot._slices import Slices
-from qpilot._types import Floats
+from qpilot._types import Floats, Ints
+
+Fit = tuple[
+    Floats, Floats, Ints, int
+]  # the parameters, the factors, each state's view, and the rows to spare
 
 _HEAVY_TAILS = 4  # over the rows to spare, what Student's distribution adds to the samples' variance
 MIN_ROWS, MAX_UNKNOWNS = 120, 100  # fewer rows do not show the noises, and more unknowns make a slice long
@@ -36,11 +40,22 @@ def white_noise(memory: Memory, samples: int, seed: int) -> Floats:
     return white
 
 
-def parameter_stack(memory: Memory, white: Floats) -> Floats:
-    """[F − I, G, drift] of the trusted hypothesis, each time with an error made from `white`."""
-    errors, spare, n = np.zeros(white.shape), max(memory.rows - memory.terms, 1), len(memory.before)
-    fill_errors(memory.factors[TRUSTED], memory.chosen[TRUSTED], white, errors)
-    stack = memory.parameters[TRUSTED] + np.sqrt((1 + _HEAVY_TAILS / spare) / spare) * errors
+def snapshot(memory: Memory) -> Fit:
+    """A copy of the trusted hypothesis, which later rows leave alone."""
+    spare = max(memory.rows - memory.terms, 1)
+    return (
+        memory.parameters[TRUSTED].copy(),
+        memory.factors[TRUSTED].copy(),
+        memory.chosen[TRUSTED].copy(),
+        spare,
+    )
+
+
+def parameter_stack(fit: Fit, white: Floats) -> Floats:
+    """[F − I, G, drift], each time with an error made from `white`."""
+    (parameters, factors, chosen, spare), errors, n = fit, np.zeros(white.shape), white.shape[1]
+    fill_errors(factors, chosen, white, errors)
+    stack = parameters + np.sqrt((1 + _HEAVY_TAILS / spare) / spare) * errors
     return np.concatenate([stack[..., -2 * n : -n], stack[..., : -2 * n]], axis=-1)  # without e
 
 

@@ -29,14 +29,14 @@ class Wire:
     def ask(self, text, k, again=False):
         """Send this, and return the inputs in the answer to k. A host that has yet to open hears it `again`."""
         self.say(text)
-        for _ in range(PATIENCE * 10):
+        for _ in range(PATIENCE * 50):
             while b"\n" in self._received:
                 self.last, _, self._received = self._received.partition(b"\n")
                 number, *cells = self.last.split(b",")
                 self.answers[int(number)] = inputs = [float(cell) for cell in cells]
                 if int(number) == k:
                     return inputs
-            if select.select([self._own], [], [], 0.1)[0]:
+            if select.select([self._own], [], [], 0.02)[0]:
                 self._received += os.read(self._own, 4096)
             elif self.is_over:
                 raise EOFError

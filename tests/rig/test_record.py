@@ -310,6 +310,7 @@ def test_a_device_that_speaks_otherwise_is_refused_and_no_log_is_touched(cli, mo
 
 def test_a_port_that_is_missing_or_in_use_is_refused(cli, attach):
     assert "no such port" in cli(*words("absent")).err
+    assert "is a file" in cli(*words(__file__)).err
     port = attach(lambda wire: None).port
     with serial.Serial(port, exclusive=True):
         assert "Close the program" in cli(*words(port)).err

@@ -66,7 +66,9 @@ def _pilot(
         law = _ready_for_knocks(result, law, static, settings.observes == "states")
     if not is_better(_linear(law), _linear(rival) if rival else static, plant, settings.cost):
         return None
-    lean = replace(law.plant, samples=law.plant.nominal, excerpt=None, without_tail=None)  # to send and to save
+    lean = replace(
+        law.plant, samples=law.plant.nominal, excerpt=None, without_tail=None
+    )  # to send and to save
     law, holding = replace(law, plant=lean), law.holding(settings.setpoint).clip(*settings.u_limits)
     limits = _limits(log[len(log) // 2 :] - np.append(settings.setpoint, holding), settings.cost)
     return Pilot(

@@ -27,6 +27,8 @@ class Port:
     def __init__(self, name: str, baud: int) -> None:
         self.name, self._split = name, Splitter()
         self._failure: OSError | None = None
+        if os.path.isfile(name):  # noqa: PTH113
+            raise InputError(f"{name} is a file, and not a serial port.")
         try:
             self._port = serial.serial_for_url(
                 name, baud, timeout=_POLL, write_timeout=_WRITE_SECONDS, exclusive=True

@@ -92,6 +92,11 @@ class Compensator:
     D: Floats
 
     @classmethod
+    def of(cls, law: ObserverFeedback) -> "Compensator":
+        following, unseen = law.model.F - law.model.G @ law.K, np.eye(law.model.n) - law.M @ law.model.C
+        return cls(following @ unseen, following @ law.M, -law.K @ unseen, -law.K @ law.M)
+
+    @classmethod
     def on_readings(cls, K: Floats, p: int) -> "Compensator":
         """u = −K [y[k]; y[k−1]; ...], for p outputs."""
         own = K.shape[1] - p

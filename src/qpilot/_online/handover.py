@@ -27,14 +27,14 @@ _WINDOW, _RING_SHARE = 20_000, 0.4  # the most rows that a review reads; the res
 # By default a review's outcome is taken up at a set tick: after so many seconds, and so many more for each row.
 # On a rig it is ready by then. So that a fast plant need not wait long, the lead is at most the rows, or the last here.
 _LEAD, _LEAD_A_ROW, _SHORT_LEAD = 3.0, 0.0015, 500
-_REPLAYED, _REPLAY_PACE = 400, 8  # rows on which a candidate's observer settles, and those in a tick
+_REPLAY_PACE = 4  # rows in a tick, on which a candidate catches up
 _SHADOWED, _BUMP_ROWS = (
     16,
     4,
 )  # ticks in which it then runs beside the old law, and over which their gap is averaged
 _FADE_SPEED = 2  # that gap dies away this many times faster than the loop responds
 _TRIAL_TIMES, _TRIAL_RANGE = 3, (200, 2000)  # a trial lasts so many response times, within these samples
-_RUNAWAY = 100  # times the limit of harm, at which a trusted law is given no time to recover
+_RUNAWAY = 25  # times the limit of harm, at which a trusted law is given no time to recover
 _STRANGE = 2.5  # times their usual mean square, at which the surprises show a change
 
 
@@ -53,8 +53,8 @@ class Progress:
     age: int = 0  # ticks since the law took over, or since the plant changed
     on_trial: bool = False
     level: float = 1.0  # of the probe when the limits of harm were set
-    peak: float = 0.0  # the most harm in this stretch, which is as long as a trial ...
-    last_peak: float = 0.0  # ... and in the one before
+    harmed: int = 0  # ticks since a trusted law passed them ...
+    peak: float = 0.0  # ... and the most that it has passed them by
 
 
 class Handover:
@@ -168,16 +168,16 @@ class Handover:
         from qpilot._online.review import review
 
         settings, loop, first, stop = self.settings, self.loop, self._first(), self.progress.stop
-        rivals = self.gain.copy(), self.law and self.law.law
+        rivals = self.gain.copy(), self.law and self.law.plain
         return self._worker.submit(review, lambda: (settings, *loop.rows(first, stop), *rivals))
 
     def _take_up(self, outcome: Future[tuple[Pilot | None, float]], time: float) -> None:
         progress, rows = self.progress, self.progress.stop - self._first()
         pilot, bound = awaited(outcome, self._worker, self.journal, time) or (None, np.inf)
-        progress.due, progress.stop, self._outcome = progress.stop + int((_GROWTH - 1) * rows), 0, None
+        progress.heard, progress.due = progress.stop, progress.stop + int((_GROWTH - 1) * rows)
+        progress.stop, self._outcome = 0, None
         if pilot:
             self.pilots["candidate"], progress.shadowed = pilot, 0
-            progress.heard = max(self.loop.logged - _REPLAYED, progress.since)
         elif self.law or progress.works or self.settings.observes == "outputs":
             self._size_probe(bound)
 
@@ -208,17 +208,14 @@ class Handover:
         progress, loop, logged = self.progress, self.loop, self.loop.logged
         if not progress.shadowed:
             stop = min(progress.heard + _REPLAY_PACE, logged)
-            for row in (each % len(loop.log) for each in range(progress.heard, stop)):
-                if not loop.stamps[row, 1] or loop.stamps[row, 0] != loop.stamps[row - 1, 0] + 1:
-                    pilot.reset()
-                pilot.hear(loop.log[row, : len(y)], loop.log[row - 1, len(y) :])
+            pilot.replay(*loop.rows(progress.heard - 1, stop))
             progress.heard = stop
             if stop < logged:
                 return None
         else:  # The last commands of both laws are now known.
             gap = loop.registers.inputs["wanted"] - pilot.last_command
             self.bump += (gap - self.bump) / min(progress.shadowed, _BUMP_ROWS)
-        progress.shadowed, command = progress.shadowed + 1, pilot.hear(y, applied)
+        progress.shadowed, command = progress.shadowed + 1, pilot.shadow(y, applied)
         return command if progress.shadowed > _SHADOWED and not loop.guard.has_fallen_back else None
 
     def _start_trial(self, time: float) -> None:
@@ -227,6 +224,7 @@ class Handover:
             pilots["old"] = pilots["law"]
         pilots["law"] = pilots.pop("candidate")
         progress.on_trial, progress.age, progress.level = True, 0, float(status["level"])
+        progress.harmed = 0
         status["wanted"] = status["level"]  # so that the two laws are compared under one probe
         self.loop.guard.trust()
         self.journal.note(time, "handover" if "gain" in self.journal.counts else "gain")
@@ -235,29 +233,34 @@ class Handover:
     def _watch(self, pilot: Pilot, y: Floats, applied: Floats, time: float) -> None:
         progress = self.progress
         if self.frozen and not progress.on_trial:
-            return None
+            return
         length = int(min(max(_TRIAL_TIMES * pilot.law.response_time, _TRIAL_RANGE[0]), _TRIAL_RANGE[1]))
         progress.age, harm = progress.age + 1, self._harm(pilot, y, applied)
-        progress.peak = max(progress.peak, harm)
-        if harm > (1 if progress.on_trial else _RUNAWAY):
-            return self._withdraw(time)
-        if progress.age % length == 0:  # A knock or a load is shaken off within a stretch.
-            if min(progress.last_peak, harm) > 1:
-                return self._withdraw(time)
-            progress.last_peak, progress.peak = progress.peak, 0.0
-            if progress.on_trial:
-                self._end_trial()
-                self._size_probe(pilot.offer.bound)
-        if progress.age <= length:
+        if harm > 1 if progress.on_trial else harm > _RUNAWAY or self._lasts(harm, length):
+            self._withdraw(time)
+        elif progress.age < length:
             pilot.learn_surprises(progress.age)
+        elif progress.on_trial:
+            self._end_trial()
+            self._size_probe(pilot.offer.bound)
         elif pilot.strangeness() > _STRANGE:
             progress.age = 0
             self._note_change(time)
-        return None
 
     def _harm(self, pilot: Pilot, y: Floats, applied: Floats) -> float:
-        """A larger probe excuses a larger response."""
-        return pilot.harm(y, applied) / max(float(self._status["level"]) / self.progress.level, 1) ** 2
+        """Once a law is trusted, it is allowed what the full probe would do."""
+        if self.progress.on_trial:
+            return pilot.harm(y, applied)
+        return pilot.harm(y, applied, forgives_offsets=True) * self.progress.level**2
+
+    def _lasts(self, harm: float, length: int) -> bool:
+        """A knock or a load is shaken off within two trials' lengths. Harm lasts if it is as bad in the third."""
+        progress = self.progress
+        progress.harmed = (progress.harmed + 1) % (3 * length) if progress.harmed or harm > 1 else 0
+        if progress.harmed > 2 * length:
+            return harm > max(progress.peak / 2, 1)
+        progress.peak = max(progress.peak, harm) if progress.harmed else 0.0
+        return False
 
     def _end_trial(self) -> None:
         self.progress.on_trial = False
@@ -273,7 +276,7 @@ class Handover:
             self._note_change(time)
         elif "old" in pilots:
             pilots["law"] = pilots["old"]
-        progress.age, progress.peak, progress.last_peak = 0, 0.0, 0.0
+        progress.age = progress.harmed = 0
         progress.due = max(progress.due, self.loop.logged + _TRIAL_RANGE[0])
         self._end_trial()
         self._record(time)

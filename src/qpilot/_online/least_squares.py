@@ -10,6 +10,8 @@ from qpilot._identify.recursive.change import has_winner, is_suspected
 from qpilot._identify.recursive.memory import HYPOTHESES, TRUSTED, Memory
 from qpilot._identify.recursive.update import learn, score, take_row
 from qpilot._jit import entry_point, tick_helper, tick_kernel
+from qpilot._online import escape
+from qpilot._online.escape import follow
 from qpilot._online.handover import Handover
 from qpilot._online.journal import Journal
 from qpilot._online.loop import SOFT_START, Loop
@@ -22,11 +24,8 @@ from qpilot._types import Floats
 from qpilot._verdict.assessment import CALIBRATION
 
 _FIRM, _FINE = 3e-4, 3e-5  # bounds: at which a pause needs no plan, and at which refinements may be rare
-_LOST_EFFORT, _SURE_BOUND = (
-    10,
-    0.01,
-)  # feedback of so many probes shows a runaway; or else a fit with this bound
-_FALLS = 2  # one such ending may be a mere pause
+_LOST_EFFORT = 10  # probes: more feedback than a gain that works needs against one
+_LOST_FOR_SURE = 5.5  # an excursion, to 250 times the usual size
 _SCREEN_GROWTH, _LAST_SCREENING = 1.15, 8192  # a late input is looked for as the rows grow, up to so many
 # The wait for the next plan, over the rows so far: in a rescue, in doubt, when convinced, and at rounding.
 _RESCUE_WAIT, _DOUBT_WAIT, _FIRM_WAIT, _EXACT_WAIT, _ROUNDING = 0.1, 0.3, 0.5, 3, EXACT / 100
@@ -48,9 +47,6 @@ MONITOR = [
     ("excursion", float),  # the latest level, less the usual one
     ("growth", float),  # the level's recent rise in a sample
     ("alarm", float),  # the level that must be passed for the next alarm
-    ("start", float),  # the highest level in the first samples of this episode ...
-    ("peak", float),  # ... and in all of them
-    ("falls", int),  # episodes in a row that have ended at that peak
     ("screened", int),  # the rows at which a late input was last looked for
 ]
 
@@ -60,11 +56,13 @@ class LeastSquares:
         self.memory = Memory.of(settings.cost, settings.setpoint, settings.u0)
         self.settings, self.loop, self.journal = settings, loop, journal
         self.handover, self.supervisor = handover, Supervisor(handover, self.memory)
-        self.monitors = np.zeros(1, MONITOR)
+        self.monitors, self.escapes = np.zeros(1, MONITOR), np.zeros(1, escape.ESCAPE)
         self.monitors["in_doubt"] = True
         self._worker = Worker(in_process=True)
         self._outcome: Future[tuple[Proposal | None, bool]] | None = None
-        self.update = entry_point(update, self.memory, self.monitors, *loop.signals, loop.status)
+        self.update = entry_point(
+            update, self.memory, self.monitors, self.escapes, *loop.signals, loop.status
+        )
         self.plan: Plan | None = None
         self._monitor, self._slices_done = self.monitors[0], 0
         self._white = estimator.white_noise(self.memory, SAMPLES, settings.seed)
@@ -115,7 +113,7 @@ class LeastSquares:
     def pause(self, time: float) -> None:
         """Between episodes there is time to bring a doubtful gain up to date."""
         self.loop.status["level"] = min(self.loop.status["level"][0], SOFT_START)
-        self._monitor["falls"] = self._monitor["falls"] + 1 if self._is_farthest else 0
+        escape.end_episode(self.escapes[0])
         is_doubtful = self.journal.weights[-1].bound > CALIBRATION * _FIRM
         if self.memory.has_predicted and is_doubtful and not self.handover.law:
             self._begin(self._new_plan(hurried=True, paused=True))
@@ -123,7 +121,12 @@ class LeastSquares:
                 self._advance(time, 1)
 
     def arrays(self) -> dict[str, Any]:
-        return {"memory": self.memory, "monitor": self.monitors, "planned": self.planned}
+        return {
+            "memory": self.memory,
+            "monitor": self.monitors,
+            "escape": self.escapes,
+            "planned": self.planned,
+        }
 
     def progress(self) -> dict[str, Any]:
         plan = self.plan and self.plan._asdict()
@@ -192,7 +195,7 @@ class LeastSquares:
         if is_late:
             self.supervisor.distrust(proposal, time, excursion)
         elif proposal and self.handover.progress.works and not self.handover.law:
-            self.supervisor.question(proposal, self._is_lost(plan, proposal))
+            self.supervisor.question(proposal, self._is_lost(plan))
         if not self.is_in_charge:
             self._monitor["due"] = self.memory.rows + max(int(_DOUBT_WAIT * self.memory.age), 1)
             return
@@ -203,21 +206,14 @@ class LeastSquares:
             bound = self.supervisor.decide(proposal, time, refined, None if plan.paused else excursion)
         self._schedule(bound, refined)
 
-    @property
-    def _is_farthest(self) -> bool:
-        """Whether the state is about as far out as it has been in this episode, and far from where that began."""
-        monitor = self._monitor
-        level = monitor["usual"] + monitor["excursion"]
-        return bool(level > max(monitor["peak"] - _DOUBLED / 2, monitor["start"] + FAR))
-
-    def _is_lost(self, plan: Plan, proposal: Proposal) -> bool:
+    def _is_lost(self, plan: Plan) -> bool:
         """Whether the plant keeps falling, or is running away further than the probe could have driven it."""
         if plan.paused:
-            return bool(self._monitor["falls"] >= _FALLS)
-        registers = self.loop.registers
+            return escape.keeps_falling(self.escapes[0])
+        registers, excursion = self.loop.registers, self._monitor["excursion"]
         effort = np.abs(registers.K @ registers.states["estimate"]) > _LOST_EFFORT * self.settings.probe
-        is_clear = effort.any() or proposal.bound < _SURE_BOUND
-        return bool(self._monitor["excursion"] > FAR and self._is_farthest and is_clear)
+        is_far = excursion > 2 * FAR or (excursion > FAR and effort.any())
+        return bool(excursion > _LOST_FOR_SURE or (is_far and escape.grows_steadily(self.escapes[0])))
 
     def _schedule(self, bound: float, refined: bool) -> None:
         """The firmer the verdict, the smaller the probe, and the longer the wait for the next plan."""
@@ -239,16 +235,14 @@ class LeastSquares:
 
 
 @tick_kernel
-def update(memory: Memory, monitors: Any, x: Floats, u: Floats, loop_status: Any) -> int:
+def update(memory: Memory, monitors: Any, escapes: Any, x: Floats, u: Floats, loop_status: Any) -> int:
     size = take_row(memory, x, u, loop_status[0].follows > 0)
     if not size:
         return 0
     monitor, trusted, testing = monitors[0], memory.hypotheses[TRUSTED], memory.status[0].test_left > 0
     watchful = trusted.scored > 1 and (monitor.in_doubt or testing)
     news = ALARMED if _is_running_away(monitors, np.log(size) / 2, trusted.rows, watchful) else 0
-    level, age = np.log(size) / 2, loop_status[0].age
-    monitor.peak = level if age <= 1 else max(monitor.peak, level)
-    monitor.start = monitor.peak if age <= _GROWTH_ROWS else monitor.start
+    follow(escapes, np.log(size) / 2, loop_status[0].age)
     for h in range(HYPOTHESES if testing else 1):
         if memory.hypotheses[h].ready:
             score(memory, h, size)

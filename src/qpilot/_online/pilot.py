@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from qpilot._control_law.description import ControlLaw
+from qpilot._control_law.law import Compensator
 from qpilot._online.settings import OnlineSettings
 from qpilot._runtime.controller import Controller
-from qpilot._types import HUGE, TINY, Floats
+from qpilot._types import HUGE, TINY, Floats, Ints
 
-MEMORIES = np.array([4.0, 128.0])  # samples, of the two running means of the cost
+_MEMORIES = np.array([4.0, 128.0])  # samples, of the two running means of the cost
 # Harm is so many times the most that the old law showed: of those two means, and of an output's squared error.
-COST_LIMITS, OUTPUT_LIMIT = np.array([4.0, 2.0]), 9.0
+_COST_LIMITS, _OUTPUT_LIMIT = (4.0, 2.0), 9.0
 _SURPRISE_ROWS, _LARGEST_SURPRISE = 512, 9.0  # the cap keeps a knock from passing for a change
+_NO_SURPRISE = 1e-3  # of an output's spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,11 +23,11 @@ class Offer:
     """A law that a review has proved better than the one in the loop."""
 
     law: ControlLaw
+    plain: Compensator  # the optimum that it was made from, which the next one has to beat
     K: Floats  # what `agent.K` shows
     W: Floats | None  # the Q-function on [x; u], if the law's state is x alone
     bound: float
     holding: Floats  # the input at the setpoint
-    limits: Floats  # the least that is harm: for the two means of the cost, and then for each output
 
 
 class Pilot(Controller):
@@ -35,9 +37,19 @@ class Pilot(Controller):
         super().__init__(offer.law, None, tuple(settings.u_limits))
         self._aim(offer.law, settings.setpoint[None], tracks=True)
         self._machine.aims["setpoint"] = settings.setpoint
-        self.offer, self._weights = offer, settings.cost.matrix
+        self.offer, self._weights, p = offer, settings.cost.matrix, len(self.y_op)
         self._rest = np.append(settings.setpoint, offer.holding)
-        self._levels, self._surprises = np.zeros(len(offer.limits)), np.zeros((2, len(self.y_op)))
+        self._factors = np.append(_COST_LIMITS, np.full(p, _OUTPUT_LIMIT))
+        self._levels, self._limits, self._surprises = (
+            0 * self._factors,
+            TINY * self._factors,
+            np.zeros((2, p)),
+        )
+        self._least_surprise = (_NO_SURPRISE * offer.law.plant.y_spread) ** 2
+
+    @property
+    def last_command(self) -> Floats:
+        return np.asarray(self._commands)
 
     def hear(self, y: Floats, applied: Floats) -> Floats:
         """The command for this reading, whether or not it is the one that will act."""
@@ -46,17 +58,29 @@ class Pilot(Controller):
             y = np.where(np.abs(y) < HUGE, y, forecast)
         return self.step(y, applied)
 
-    @property
-    def last_command(self) -> Floats:
-        return np.asarray(self._commands)
+    def shadow(self, y: Floats, applied: Floats) -> Floats:
+        """Hear a reading under the old law. What that law shows is no harm."""
+        self.harm(y, applied)
+        np.maximum(self._limits, self._factors * self._levels, out=self._limits)
+        return self.hear(y, applied)
 
-    def harm(self, y: Floats, applied: Floats) -> float:
-        """The highest of the watched levels, over its limit."""
+    def replay(self, stamps: Ints, log: Floats) -> None:
+        """Shadow these rows of the log but the first, which gives the input that acted before them."""
+        p = len(self.y_op)
+        for k in range(1, len(log)):
+            if not stamps[k, 1] or stamps[k, 0] != stamps[k - 1, 0] + 1:
+                self.reset()
+            self.shadow(log[k, :p], log[k - 1, p:])
+
+    def harm(self, y: Floats, applied: Floats, forgives_offsets: bool = False) -> float:
+        """The highest of the watched levels, over its limit. An offset may be a load's doing, and not the law's."""
         z, levels = np.concatenate([y, applied]) - self._rest, self._levels
         if (cost := z @ self._weights @ z) < HUGE:
-            levels[: len(MEMORIES)] += (cost - levels[: len(MEMORIES)]) / MEMORIES
-            levels[len(MEMORIES) :] = z[: len(y)] ** 2
-        return float((levels / self.offer.limits).max())
+            levels[: len(_MEMORIES)] += (cost - levels[: len(_MEMORIES)]) / _MEMORIES
+            levels[len(_MEMORIES) :] = z[: len(y)] ** 2
+            if forgives_offsets:
+                self._rest += z / _MEMORIES[-1]
+        return float((levels / self._limits).max())
 
     def learn_surprises(self, count: int) -> None:
         """Add the latest, which is the `count`th, to the mean square that is usual."""
@@ -67,12 +91,13 @@ class Pilot(Controller):
     def strangeness(self) -> float:
         """The recent mean square of the surprises over the usual one, at most over the outputs."""
         usual, lately = self._surprises
-        latest = np.minimum(self._machine.readings["surprise"] ** 2 / (usual + TINY), _LARGEST_SURPRISE)
-        lately += (latest - lately) / _SURPRISE_ROWS
+        latest = self._machine.readings["surprise"] ** 2 / (usual + self._least_surprise)
+        lately += (np.minimum(latest, _LARGEST_SURPRISE) - lately) / _SURPRISE_ROWS
         return float(lately.max())
 
     def arrays(self) -> dict[str, Any]:
         """All that changes as it runs."""
         machine = {name: getattr(self._machine, name) for name in ("readings", "actuators", "status")}
         registers = {name: getattr(self._registers, name) for name in ("outputs", "states", "inputs")}
-        return machine | registers | {"levels": self._levels, "surprises": self._surprises}
+        watch = {"rest": self._rest, "levels": self._levels, "limits": self._limits}
+        return machine | registers | watch | {"surprises": self._surprises}

@@ -18,30 +18,39 @@ from qpilot._data.dataset import Dataset
 from qpilot._errors import InputError, NotLearned
 from qpilot._findings import Refusal
 from qpilot._identify.identified import Identified
-from qpilot._linear.cost import Cost
 from qpilot._online import fitting
-from qpilot._online.pilot import COST_LIMITS, MEMORIES, OUTPUT_LIMIT, Offer, Pilot
+from qpilot._online.pilot import Offer, Pilot
 from qpilot._online.settings import Observes, OnlineSettings
 from qpilot._results.control_result import ControlResult
 from qpilot._results.outputs import OutputResult
 from qpilot._results.states import LQRResult
-from qpilot._types import TINY, Floats, Ints
+from qpilot._types import Floats, Ints
 from qpilot._verdict.assessment import ClosedLoop, integral_share, is_better
 
 _MAX_EXCESS = 1.0  # as for a log
-_KNOCKS_SHARE = 0.07  # of the saving over the user's gain, that readiness for knocks may cost
+_LIKELY = (
+    0.7  # the share of the samples on which a fit to more rows must beat the last, for its law to be renewed
+)
+_REPLAYED = (
+    2000  # the most rows on which a new law's observer settles, and from which it learns what is no harm
+)
+_READINESS_SHARE = 0.07
 _SAVING_IF_UNSTABLE = 10  # a gain that fails is taken to cost this many optima more
 _NO_ANSWER = (Refusal, NotLearned, InputError, np.linalg.LinAlgError, FloatingPointError)
 
 
 def review(
-    settings: OnlineSettings, stamps: Ints, log: Floats, gain: Floats, rival: ControlLaw | None
+    settings: OnlineSettings, stamps: Ints, log: Floats, gain: Floats, rival: Compensator | None
 ) -> tuple[Pilot | None, float]:
-    """A law that is proved better than the `rival`, or with none than the static `gain`; and the bound of the fit."""
+    """A law that is proved better than the static `gain`, and the bound. `rival` is the last one's optimum."""
     with np.errstate(all="ignore"), suppress(*_NO_ANSWER):
         for result in _results(fitting.dataset(settings, stamps, log), settings):
             if not result.cause:
-                return _pilot(result, settings, log, gain, rival), result.excess_cost
+                if not (offer := _offer(result, settings, gain, rival)):
+                    return None, result.excess_cost
+                pilot = Pilot(offer, settings)
+                pilot.replay(stamps[-_REPLAYED:], log[-_REPLAYED:])
+                return pilot, result.excess_cost
     return None, np.inf
 
 
@@ -57,47 +66,53 @@ def _results(data: Dataset, settings: OnlineSettings) -> Iterator[ControlResult]
         yield OutputResult.of(richer or fitting.as_outputs(data, settings), settings.cost, _MAX_EXCESS)
 
 
-def _pilot(
-    result: ControlResult, settings: OnlineSettings, log: Floats, gain: Floats, rival: ControlLaw | None
-) -> Pilot | None:
-    plant, static = result.identified, Compensator.on_readings(gain, result.model.p)
-    law = result.law()
-    if plant.nominal.L is not None and assembly.runs_away(plant.nominal, law.response_time):
-        law = _ready_for_knocks(result, law, static, settings.observes == "states")
-    if not is_better(_linear(law), _linear(rival) if rival else static, plant, settings.cost):
+def _offer(
+    result: ControlResult, settings: OnlineSettings, gain: Floats, rival: Compensator | None
+) -> Offer | None:
+    plant, cost, static = result.identified, settings.cost, Compensator.on_readings(gain, result.model.p)
+    plain = Compensator.of(result.regulator().feedback)
+    if rival and not is_better(plain, rival, plant, cost, _LIKELY):
         return None
-    lean = replace(law.plant, samples=law.plant.nominal, excerpt=None, without_tail=None)  # to send and to save
-    law, holding = replace(law, plant=lean), law.holding(settings.setpoint).clip(*settings.u_limits)
-    limits = _limits(log[len(log) // 2 :] - np.append(settings.setpoint, holding), settings.cost)
-    return Pilot(
-        Offer(law, *_gain_and_weights(result, settings), result.excess_cost, holding, limits), settings
-    )
+    law = _affordable(result, static, settings.observes == "states")
+    if not is_better(_linear(law), static, plant, cost):
+        return None
+    lean = replace(
+        law.plant, samples=law.plant.nominal, excerpt=None, without_tail=None
+    )  # to send and to save
+    K, W = _gain_and_weights(result, settings)
+    holding = law.holding(settings.setpoint).clip(*settings.u_limits)
+    return Offer(replace(law, plant=lean), plain, K, W, result.excess_cost, holding)
 
 
 def _linear(law: ControlLaw) -> Compensator:
     return Compensator(*law.state_space(law.tracking, with_setpoint=False))
 
 
-def _ready_for_knocks(result: ControlResult, plain: ControlLaw, static: Law, are_states: bool) -> ControlLaw:
-    """The law for the largest knocks that it can afford. A knock that it was slow to see would end in a fall."""
-    plant, cost = result.identified, result.cost
+def _affordable(result: ControlResult, static: Law, are_states: bool) -> ControlLaw:
+    """The law that is readiest for what the log has not shown, for a small share of its saving over the static gain.
+
+    Quick integral action comes first, for loads. On an unstable plant, a knock that was seen late would end in a fall.
+    """
+    plant, cost, quick = result.identified, result.cost, result.law()
 
     def price(law: Law) -> float:
         return float(ClosedLoop.of(law, plant.nominal, cost.over_period(plant.nominal)).cost())
 
-    least, most = price(_linear(plain)), price(static)
-    allowed = least + _KNOCKS_SHARE * (most - least if most < np.inf else _SAVING_IF_UNSTABLE * least)
-    X = knocks.directions(plant, result.K_sampled, are_states)
-    share = integral_share(plant.nominal, result.excess_cost)
-    for size in knocks.SIZES:
-        with suppress(*_NO_ANSWER):
-            ready = knocks.expecting_knocks(plant, X, size)
-            regulator = Regulator(ready, cost, design(ready.nominal, cost).gain.K)
-            if price(regulator.feedback) <= allowed:  # margins and integral action only add to that
-                law = Servo.of(regulator, share, DEFAULT_MS, plain.free).law()
-                if price(_linear(law)) <= allowed:
-                    return law
-    return plain
+    calm = replace(quick, tracking=quick.regulating)
+    least, most = price(_linear(calm)), price(static)
+    allowed = least + _READINESS_SHARE * (most - least if most < np.inf else _SAVING_IF_UNSTABLE * least)
+    if plant.nominal.L is not None and assembly.runs_away(plant.nominal, quick.response_time):
+        X = knocks.directions(plant, result.K_sampled, are_states)
+        share = integral_share(plant.nominal, result.excess_cost)
+        for size in knocks.SIZES:
+            with suppress(*_NO_ANSWER):
+                ready = knocks.expecting_knocks(plant, X, size)
+                regulator = Regulator(ready, cost, design(ready.nominal, cost).gain.K)
+                if price(regulator.feedback) <= allowed:  # margins and integral action only add to that
+                    law = Servo.of(regulator, share, DEFAULT_MS, quick.free).law()
+                    if price(_linear(law)) <= allowed:
+                        return law
+    return quick if price(_linear(quick)) <= allowed else calm
 
 
 def _gain_and_weights(result: ControlResult, settings: OnlineSettings) -> tuple[Floats, Floats | None]:
@@ -115,17 +130,6 @@ def _nearest_static(plant: Identified, K: Floats) -> Floats:
     """The regression of K s on y, over the loop's response to its inputs."""
     X, C = knocks.movements(plant, K), plant.nominal.augmented().C / plant.y_spread[:, None]
     return np.asarray(K @ X @ C.T @ np.linalg.pinv(C @ X @ C.T) / plant.y_spread)
-
-
-def _limits(rows: Floats, cost: Cost) -> Floats:
-    """What counts as harm, from the most that these deviations of [y; u] show."""
-    rows = rows[np.isfinite(rows).all(axis=1)]
-    costs, peaks = np.sum(rows @ cost.matrix * rows, axis=1), []
-    for memory in MEMORIES:
-        fading = (1 - 1 / memory) ** np.arange(len(costs[: int(8 * memory)]))
-        peaks.append(np.convolve(costs, fading / fading.sum()).max())
-    outputs = np.max(rows[:, : len(cost.Q)] ** 2, axis=0)
-    return np.append(COST_LIMITS * peaks + TINY, OUTPUT_LIMIT * outputs + TINY)
 
 
 @cache

@@ -101,11 +101,11 @@ def assess(law: Law, plant: Identified, cost: Cost) -> Assessment:
     return replace(found, bound=extra / least + integral_share(model, extra / least))
 
 
-def is_better(new: Law, old: Law, plant: Posterior, cost: Cost) -> bool:
-    """Whether the new law costs less than the old on as many of the samples as a bound holds for."""
+def is_better(new: Law, old: Law, plant: Posterior, cost: Cost, share: float = CONFIDENCE) -> bool:
+    """Whether the new law costs less than the old on this share of the samples."""
     weights = cost.over_period(plant.nominal)
     costs = [ClosedLoop.of(law, plant.samples, weights).cost() for law in (new, old)]
-    return bool(np.mean(costs[0] < costs[1]) >= CONFIDENCE)
+    return bool(np.mean(costs[0] < costs[1]) >= share)
 
 
 def covering(verdict: Assessment, continuous_gain: Floats, plant: Identified, cost: Cost) -> Assessment:

@@ -1,6 +1,7 @@
 """Online agents and their runs, as records."""
 
 from qpilot._control_law.description import ControlLaw, Mode, Preview, Reach
+from qpilot._control_law.law import Compensator
 from qpilot._io.saved import control
 from qpilot._io.saved.online_format1 import FORMAT_1 as FORMAT_1
 from qpilot._io.saved.schema import Record, restorer
@@ -28,7 +29,8 @@ RECORDS = (
         "plant F G C E H N regulating tracking preview reach free gate turn start takeover response_time fade "
         "weight curves motor",
     ),
-    Record("offer", Offer, "law K W bound holding limits"),
+    Record("compensator", Compensator, "A B C D"),
+    Record("offer", Offer, "law plain K W bound holding"),
     Record("failed-run", FailedRun, "cause causes run"),
     Record("gradient-settings", GradientSettings, "reading critic_rate actor_rate interval"),
     Record("actor-critic-settings", ActorCriticSettings, "reading critic_rate actor_rate interval"),

@@ -10,12 +10,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from qpilot._control_law.derived import EXACT
 from qpilot._critic.policy_iteration import Problem, lyapunov, optimum
 from qpilot._identify.identified import Identified
 from qpilot._types import Floats
 
 SIZES = tuple(10 ** np.arange(4, -1.25, -0.5))  # what w adds to the variance of y in a step, over that of e
-_EXACT = 1e-4  # of the spreads: a mix of outputs with smaller errors follows from their past
 
 
 def movements(plant: Identified, K: Floats) -> Floats:
@@ -30,7 +30,7 @@ def directions(plant: Identified, K: Floats, are_states: bool) -> Floats:
     model, spread = plant.nominal, plant.y_spread
     X = movements(plant, K)[: model.n, : model.n]
     variances, mixes = np.linalg.eigh(model.noise / np.outer(spread, spread))
-    fixed = (mixes[:, variances < _EXACT**2].T / spread) @ model.C  # as a differenced speed shows the past
+    fixed = (mixes[:, variances < EXACT**2].T / spread) @ model.C  # as a differenced speed shows the past
     if not (len(fixed) or are_states or model.n <= model.p):
         fixed = model.C
     X = X - X @ fixed.T @ np.linalg.solve(fixed @ X @ fixed.T, fixed @ X)

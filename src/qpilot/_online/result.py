@@ -5,13 +5,16 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from qpilot._control_law.derived import ignoring_derived
+from qpilot._control_law.description import ControlLaw
+from qpilot._control_law.youla import DEFAULT_MS
 from qpilot._errors import NotLearned
 from qpilot._findings import Finding
 from qpilot._online.journal import Event
 from qpilot._result import Result
 from qpilot._results.outputs import OutputResult
 from qpilot._results.states import History, LQRResult, columns
-from qpilot._types import Floats
+from qpilot._types import Bools, Floats
 from qpilot._wording import explained
 
 PLOTTED_ROWS = 4000
@@ -132,6 +135,9 @@ class OnlineResult(RunResult, LQRResult):
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class OnlineOutputResult(RunResult, OutputResult):
     """An `OutputResult` that also holds its `run`."""
+
+    def law(self, ms: float | None = DEFAULT_MS, free: Bools | None = None) -> ControlLaw:
+        return ignoring_derived(super().law(ms, free), self.identified)
 
     def __str__(self) -> str:
         return f"{self.run}\n{OutputResult.__str__(self)}"

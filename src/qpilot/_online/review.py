@@ -9,6 +9,7 @@ import numpy as np
 
 from qpilot._checks import MAX_OUTPUT_SIGNALS
 from qpilot._control_law import assembly, knocks
+from qpilot._control_law.derived import ignoring_derived
 from qpilot._control_law.description import ControlLaw
 from qpilot._control_law.law import Compensator, Law, design
 from qpilot._control_law.regulator import Regulator
@@ -36,6 +37,7 @@ _REPLAYED = (
 )
 _READINESS_SHARE = 0.07
 _SAVING_IF_UNSTABLE = 10  # a gain that fails is taken to cost this many optima more
+_LEAK = 1e-6  # in a sample; an integrator for a derived output never moves, and must not pass for unstable
 _NO_ANSWER = (Refusal, NotLearned, InputError, np.linalg.LinAlgError, FloatingPointError)
 
 
@@ -85,7 +87,8 @@ def _offer(
 
 
 def _linear(law: ControlLaw) -> Compensator:
-    return Compensator(*law.state_space(law.tracking, with_setpoint=False))
+    A, B, C, D = law.state_space(law.tracking, with_setpoint=False)
+    return Compensator((1 - _LEAK) * A, B, C, D)
 
 
 def _affordable(result: ControlResult, static: Law, are_states: bool) -> ControlLaw:
@@ -93,7 +96,8 @@ def _affordable(result: ControlResult, static: Law, are_states: bool) -> Control
 
     Quick integral action comes first, for loads. On an unstable plant, a knock that was seen late would end in a fall.
     """
-    plant, cost, quick = result.identified, result.cost, result.law()
+    plant, cost = result.identified, result.cost
+    quick = ignoring_derived(result.law(), plant)
 
     def price(law: Law) -> float:
         return float(ClosedLoop.of(law, plant.nominal, cost.over_period(plant.nominal)).cost())
@@ -109,7 +113,7 @@ def _affordable(result: ControlResult, static: Law, are_states: bool) -> Control
                 ready = knocks.expecting_knocks(plant, X, size)
                 regulator = Regulator(ready, cost, design(ready.nominal, cost).gain.K)
                 if price(regulator.feedback) <= allowed:  # margins and integral action only add to that
-                    law = Servo.of(regulator, share, DEFAULT_MS, quick.free).law()
+                    law = ignoring_derived(Servo.of(regulator, share, DEFAULT_MS, quick.free).law(), plant)
                     if price(_linear(law)) <= allowed:
                         return law
     return quick if price(_linear(quick)) <= allowed else calm

@@ -19,7 +19,7 @@ from qpilot._verdict.hidden_states import at_rest, on_hidden_states
 CONFIDENCE = 0.95
 # The posterior knows nothing of how its model was chosen, so its 95th percentile holds less often than that.
 # This one factor makes it true, for every estimator. It was set on other seeds than the benchmarks report.
-CALIBRATION = 2.1
+CALIBRATION = 2.5
 MAX_UNSTABLE_SHARE = 0.03
 _ROUNDING = 1e-12  # hides any smaller excess
 _MAX_ROUNDS, _SETTLED = 30, 0.999  # of policy iteration, and the share of the cost that ends it
@@ -101,11 +101,11 @@ def assess(law: Law, plant: Identified, cost: Cost) -> Assessment:
     return replace(found, bound=extra / least + integral_share(model, extra / least))
 
 
-def is_better(new: Law, old: Law, plant: Posterior, cost: Cost) -> bool:
-    """Whether the new law costs less than the old on as many of the samples as a bound holds for."""
+def is_better(new: Law, old: Law, plant: Posterior, cost: Cost, share: float = CONFIDENCE) -> bool:
+    """Whether the new law costs less than the old on this share of the samples."""
     weights = cost.over_period(plant.nominal)
     costs = [ClosedLoop.of(law, plant.samples, weights).cost() for law in (new, old)]
-    return bool(np.mean(costs[0] < costs[1]) >= CONFIDENCE)
+    return bool(np.mean(costs[0] < costs[1]) >= share)
 
 
 def covering(verdict: Assessment, continuous_gain: Floats, plant: Identified, cost: Cost) -> Assessment:

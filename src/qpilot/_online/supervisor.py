@@ -5,10 +5,9 @@ from enum import StrEnum, auto
 import numpy as np
 
 from qpilot._identify.recursive.memory import Memory
-from qpilot._online.journal import Journal, Weights
-from qpilot._online.loop import Loop
+from qpilot._online.handover import Handover
+from qpilot._online.journal import Weights
 from qpilot._online.planner import CONVINCING, EXACT, Contest, Proposal
-from qpilot._online.settings import OnlineSettings
 from qpilot._verdict.assessment import CALIBRATION
 
 
@@ -49,9 +48,9 @@ _MOVED, _MOVED_BOUNDS, _SHIFTED = 0.05, 5, 0.1
 
 
 class Supervisor:
-    def __init__(self, settings: OnlineSettings, loop: Loop, journal: Journal, memory: Memory) -> None:
-        self.settings, self.loop, self.journal, self.memory = settings, loop, journal, memory
-        self.state = State.STARTING
+    def __init__(self, handover: Handover, memory: Memory) -> None:
+        self.settings, self.loop, self.journal = handover.settings, handover.loop, handover.journal
+        self.handover, self.memory, self.state = handover, memory, State.STARTING
 
     def fire(self, trigger: Trigger) -> None:
         following, sources = TRANSITIONS[trigger]
@@ -60,11 +59,35 @@ class Supervisor:
     def ignores_hurried(self, proposal: Proposal) -> bool:
         return self.state is State.REFINED and proposal.regret < _CLEARLY_WRONG
 
+    def question(self, proposal: Proposal, is_lost: bool) -> None:
+        """A gain that works gives way only to a review, or to a fit with no error at all.
+
+        It has stopped working if the plant is seen to be lost, and the fit says why. Neither is enough alone: a knock
+        looks like the first, and a fit to a few rows of a rig can say anything.
+        """
+        fails = proposal.regret == np.inf and (not proposal.contest or proposal.contest.old_fails > _SURE)
+        if proposal.bound < EXACT or (is_lost and fails):
+            self.handover.give_way()
+
+    def distrust(self, proposal: Proposal | None, time: float, excursion: float) -> None:
+        """An input acts late, so gains from this fit may do harm. The user's own returns, unless they do better."""
+        self.journal.note(time, "late")
+        model = proposal and proposal.model
+        poles = np.linalg.eigvals(model.F - model.G @ self.settings.own_gain) if model else np.inf
+        if excursion > FAR or np.abs(poles).max() < 1 + 1 / self.memory.rows:
+            self._retreat(time)
+            self.handover.progress.works, self.loop.status["wanted"] = True, 1
+        self.handover.open_reviews()
+
     def decide(self, proposal: Proposal, time: float, refined: bool, excursion: float | None) -> float:
         """Take the proposed gain if the evidence supports it, and return its bound; or else infinity."""
         old_bound, contest = self.journal.weights[-1].bound / CALIBRATION, proposal.contest
         # After a small change, the old gain is the better one until the new rows can show its fault.
         waits = 2 * old_bound < proposal.bound and proposal.regret < min(proposal.bound, 1)
+        changed_at = self.memory.status["changed_at"][0] * self.settings.dt
+        waits &= (
+            not refined or changed_at > self.journal.weights[-1].time
+        )  # else it knows all that the old one did
         if changed := self.state is State.SUSPECT and self._overturns(proposal, old_bound):
             self.journal.note(time, "change")
         rescuing = contest and excursion is not None and self._must_rescue(contest, excursion)

@@ -1,0 +1,49 @@
+"""Whether an input acts late, which the recursive fit cannot allow for.
+
+Δx is regressed on the last two readings and the recent inputs. The probe makes the newest input partly random, so
+its coefficient is its true first effect, whatever the noise. If that is nothing beside an older one's, it acts late.
+"""
+
+import numpy as np
+
+from qpilot._slices import Slices
+from qpilot._types import Floats, Ints
+
+ROWS = 1000  # the most that are read
+_LAGS = (
+    8  # or as many as the rows allow. A longer delay shows in the oldest, since the probe holds its levels
+)
+_ROWS_FOR_EACH = 2  # regressor, beside one for each state
+_CLEAR, _NOTHING = (
+    60,
+    0.04,
+)  # the least χ² of a late effect, above chance; and the share of it that is no effect
+_RIDGE = 1e-12  # beside columns of unit length, since exact readings follow from one another
+
+
+def acts_late(stamps: Ints, log: Floats, n: int) -> Slices[bool]:
+    """`log` has rows of [x, u], for n states."""
+    m = log.shape[1] - n
+    lags = min((len(log) - 3 * n * _ROWS_FOR_EACH) // (m * _ROWS_FOR_EACH + 1) - 1, _LAGS)
+    if lags < 1:
+        return False
+    now = np.arange(lags, len(log) - 1)
+    now = now[(stamps[now + 1, 1] > lags) & (stamps[now + 1, 0] - stamps[now - lags, 0] == lags + 1)]
+    inputs, x = [log[now - lag, n:] for lag in range(lags + 1)], log[:, :n]
+    table = np.hstack([*inputs, np.ones((len(now), 1)), x[now], x[now - 1], x[now + 1] - x[now]])
+    table, known = table[np.isfinite(table).all(axis=1)], table.shape[1] - n
+    if (spare := len(table) - known - n) < known // _ROWS_FOR_EACH + n:
+        return False
+    yield
+    gram = table.T @ table
+    gram = gram / np.sqrt(np.outer(gram.diagonal(), gram.diagonal())) + _RIDGE * np.eye(len(gram))
+    if not np.isfinite(gram).all():  # a signal never moved
+        return False
+    yield
+    inverse = np.linalg.inv(gram[:known, :known])
+    effects = np.linalg.solve(gram[:known, :known], gram[:known, known:])
+    left = gram[known:, known:] - gram[known:, :known] @ effects
+    squares = np.sum(effects * np.linalg.solve(left, effects.T).T, axis=1)
+    scores = (spare * squares / inverse.diagonal())[: m * (lags + 1)].reshape(-1, m) - n
+    later = scores[1:].max(axis=0)
+    return bool(((later > _CLEAR + n) & (scores[0] < _NOTHING * later)).any())

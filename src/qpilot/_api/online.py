@@ -116,14 +116,17 @@ def _on_plant(
     )
     recorder, stop = _record(agent, blocks, samples)
     result, diverged = agent.conclude(max_excess), recorder.samples < samples and not stop
-    known = truth(model, agent.settings, result.run.history.K, plant.K_published)
+    sees_state = agent.settings.observes == "states"  # else the law is no gain that the truth could judge
+    known = truth(model, agent.settings, result.run.history.K, plant.K_published) if sees_state else None
     run = replace(recorder.told(result.run, diverged=diverged), truth=known)
     result = replace(result, run=run)
     if (
         result.causes and (still := result.causes[0]).code == "still-output"
     ):  # a simulated sensor cannot be dead
         unreached = Finding("unreached-state", state=still.data["output"])
-        result = replace(result, **explained(unreached, *([] if known else [Finding("unstabilisable")])))
+        result = replace(
+            result, **explained(unreached, *([] if known or not sees_state else [Finding("unstabilisable")]))
+        )
     if not diverged:
         return _unless_stopped(result, stop)
     remedy = () if result.causes else (Finding("far-from-rest"),)
@@ -159,7 +162,11 @@ def _record(
     """The record of the run, and the interrupt or the error that cut it short."""
     recorder = Recorder(agent.settings)
     try:
-        with progress_bar(samples, "samples", samples > 100_000) as bar, deferred_interrupt() as interrupts:
+        with (
+            agent,
+            progress_bar(samples, "samples", samples > 100_000) as bar,
+            deferred_interrupt() as interrupts,
+        ):
             for x, u in blocks:
                 recorder.add(x, u)
                 bar.update(len(x))

@@ -8,7 +8,9 @@ import numpy as np
 
 from qpilot._checks import MAX_OUTPUT_SIGNALS
 from qpilot._control_law.law import Gain
+from qpilot._control_law.regulator import Target
 from qpilot._findings import Finding, Refusal
+from qpilot._identify.feedforward.plants import with_models
 from qpilot._identify.identified import SAMPLES, Identified
 from qpilot._identify.recursive import estimator
 from qpilot._linear.timing import Timing
@@ -44,38 +46,46 @@ _WANT_A_PROBE = ("no-probe", "output-feedback", "unlogged-sensor")
 
 def conclude(learner: Learner, handover: Handover, max_excess: float) -> Concluded:
     """The result, which has a `cause` if it is doubtful."""
-    settings, loop, (stamps, log) = learner.settings, learner.loop, learner.loop.recent()
-    run = _run(learner, stamps, log)
-    result: LQRResult | OutputResult
-    if handover.progress.reviews and not (isinstance(learner, LeastSquares) and learner.is_in_charge):
-        stamps, log = loop.rows(max(handover.progress.since, loop.logged - len(log)), loop.logged)
+    settings, loop = learner.settings, learner.loop
+    run = _run(learner, *loop.recent())
     try:
-        if isinstance(learner, LeastSquares):
-            result = _best_result(learner, stamps, log, max_excess)
-        elif isinstance(learner, Unaided):
-            result = OutputResult.of(
-                as_outputs(dataset(settings, stamps, log), settings), settings.cost, max_excess
-            )
-        else:
-            reference = LQRResult.of(
-                as_states(dataset(settings, stamps, log), settings), settings.cost, max_excess
-            )
-            result = _actors_result(reference, run)
+        result = _fitted(learner, handover, run, max_excess)
     except Refusal as refusal:
         failed = FailedRun(run=run, **explained(*_true_causes(refusal.causes, settings)))
         return failed.doubting(Finding("actor-unproven", method=run.method)) if settings.gradient else failed
 
     latest = {event.kind: event.time for event in run.events}
     events = (Finding("event", kind=kind, time=time, count=run.counts[kind]) for kind, time in latest.items())
-    plant, fields = (
-        with_findings(result.identified, *events),
-        explained(*_true_causes(result.causes, settings)),
-    )
+    fields = explained(*_true_causes(result.causes, settings))
     if isinstance(result, OutputResult):
+        plant = with_findings(_resting_near(settings.setpoint, result), *events)
         return OnlineOutputResult(**vars(replace(result, identified=plant, **fields)), run=run)
     holding = handover.law.holding if handover.law else loop.registers.inputs["feedforward"]
-    plant = replace(plant, nominal=plant.nominal.about(settings.setpoint, holding.copy()))
+    plant = replace(result.identified, nominal=result.model.about(settings.setpoint, holding.copy()))
+    plant = with_findings(plant, *events)
     return OnlineResult(**vars(replace(result, identified=plant, history=run.history, **fields)), run=run)
+
+
+def _fitted(learner: Learner, handover: Handover, run: Run, limit: float) -> LQRResult | OutputResult:
+    settings, loop = learner.settings, learner.loop
+    if isinstance(learner, ActorCritic | Gradient):
+        plant = as_states(dataset(settings, *loop.recent()), settings)
+        return _actors_result(LQRResult.of(plant, settings.cost, limit), run)
+    if isinstance(learner, LeastSquares) and learner.is_in_charge:
+        return _best_result(learner, *loop.recent(), limit)
+    rows = loop.rows(max(handover.progress.since, loop.logged - len(loop.log)), loop.logged)
+    if settings.observes == "states":
+        return _careful_result(settings, *rows, limit)
+    return OutputResult.of(as_outputs(dataset(settings, *rows), settings), settings.cost, limit)
+
+
+def _resting_near(setpoint: Floats, result: OutputResult) -> Identified:
+    """The plant about the nearest point to the setpoint that an input holds, so that its controller rests there."""
+    if result.cause:
+        return result.identified
+    target, r = Target.of(result.regulator(), np.zeros(len(setpoint), bool)), setpoint - result.y_op
+    y_op, u_op = setpoint - target.miss @ r, result.u_op + target.effort @ r
+    return with_models(result.identified, lambda model: replace(model, y_op=y_op, u_op=u_op))
 
 
 def _true_causes(causes: tuple[Finding, ...], settings: OnlineSettings) -> Iterator[Finding]:
@@ -119,8 +129,6 @@ def _best_result(learner: LeastSquares, stamps: Ints, log: Floats, limit: float)
     It knows more if it holds rows that the log has dropped, or discounts falls and other rows far from linear.
     """
     settings, memory, quick = learner.settings, learner.memory, None
-    if not learner.is_in_charge:
-        return _careful_result(settings, stamps, log, limit)
     since_change = stamps[:, 0] >= memory.status["changed_at"][0]
     stamps, log = stamps[since_change], log[since_change]
     is_nonlinear = memory.is_nonlinear or "reset" in learner.journal.counts

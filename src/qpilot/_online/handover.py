@@ -32,7 +32,10 @@ _SHADOWED, _BUMP_ROWS = (
     16,
     4,
 )  # ticks in which it then runs beside the old law, and over which their gap is averaged
-_FADE_SPEED = 2  # that gap dies away this many times faster than the loop responds
+_FADE_SHARE, _SHORTEST_FADE = (
+    0.5,
+    16,
+)  # that gap dies away in this share of the response time, or so many samples
 _TRIAL_TIMES, _TRIAL_RANGE = 3, (200, 2000)  # a trial lasts so many response times, within these samples
 _RUNAWAY = 25  # times the limit of harm, at which a trusted law is given no time to recover
 _STRANGE = 2.5  # times their usual mean square, at which the surprises show a change
@@ -125,7 +128,7 @@ class Handover:
             self.loop.offered[:] = commands["law"]
             if self.progress.on_trial and "candidate" not in pilots:
                 self.loop.offered[:] += self.bump
-                self.bump *= math.exp(-_FADE_SPEED / max(pilots["law"].law.response_time, 1))
+                self.bump *= math.exp(-1 / max(_FADE_SHARE * pilots["law"].law.response_time, _SHORTEST_FADE))
 
     def reset(self, time: float) -> None:
         """An episode that ends beyond the limits of harm has ended in a fall."""

@@ -12,6 +12,7 @@ from qpilot._errors import NotLearned
 from qpilot._findings import Finding
 from qpilot._online.journal import Event
 from qpilot._result import Result
+from qpilot._results.control_result import ControlResult
 from qpilot._results.outputs import OutputResult
 from qpilot._results.states import History, LQRResult, columns
 from qpilot._types import Bools, Floats
@@ -109,8 +110,16 @@ class RunResult(Result):
         return "plant time (s)", label, run.history.at, values
 
 
+class _LawOfRun(RunResult, ControlResult):
+    """Like the law in the loop, its controller takes no notice of a differenced speed."""
+
+    def law(self, ms: float | None = DEFAULT_MS, free: Bools | None = None) -> ControlLaw:
+        law = super().law(ms, free)
+        return ignoring_derived(law, law.plant)
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class OnlineResult(RunResult, LQRResult):
+class OnlineResult(_LawOfRun, LQRResult):
     """An `LQRResult` that also holds its `run`. Its `history` counts seconds."""
 
     def __str__(self) -> str:
@@ -133,11 +142,8 @@ class OnlineResult(RunResult, LQRResult):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class OnlineOutputResult(RunResult, OutputResult):
+class OnlineOutputResult(_LawOfRun, OutputResult):
     """An `OutputResult` that also holds its `run`."""
-
-    def law(self, ms: float | None = DEFAULT_MS, free: Bools | None = None) -> ControlLaw:
-        return ignoring_derived(super().law(ms, free), self.identified)
 
     def __str__(self) -> str:
         return f"{self.run}\n{OutputResult.__str__(self)}"

@@ -12,6 +12,7 @@ TITLE = "A gain learned online"
 
 _MAX_LEGEND = 10
 _EVENT_COLOURS = {"gain": GREEN, "change": RED, "diverged": RED, "fallback": ORANGE, "missing": PURPLE}
+_EVENT_COLOURS |= {"handover": BLUE, "withdrawn": RED}
 
 
 def paper_figures(result: Concluded, states: Axes, critic: Axes, actor: Axes) -> None:
@@ -32,25 +33,29 @@ def paper_figures(result: Concluded, states: Axes, critic: Axes, actor: Axes) ->
 
 def draw(result: Concluded, figure: Figure) -> None:
     run = result.run
-    (states, inputs), (gain, bound) = figure.subplots(2, 2, sharex=True)
-    _signals(states, run.t, run.x, "x", "States")
-    _signals(inputs, run.t, run.u, "u", "Inputs")
-    _path(gain, run, run.history.K.reshape(len(run.bounds), -1))
-    gain.set(title="Entries of the gain", xlabel="plant time (s)")
+    sees_state = run.observes == "states"  # else the laws act on states of their own, and no gain has a path
+    layout = [["readings", "inputs"], ["gain" if sees_state else "bound", "bound"]]
+    panels = figure.subplot_mosaic(layout, sharex=True)  # type: ignore[arg-type]
+    bound = panels["bound"]
+    _signals(panels["readings"], run.t, run.x, *(("x", "States") if sees_state else ("y", "Outputs")))
+    _signals(panels["inputs"], run.t, run.u, "u", "Inputs")
+    if sees_state:
+        _path(panels["gain"], run, run.history.K.reshape(len(run.bounds), -1))
+        panels["gain"].set(title="Entries of the gain", xlabel="plant time (s)")
     curves = {"running bound": run.bounds} | ({"true": run.truth.excess} if run.truth else {})
     for name, values in curves.items():
         if np.isfinite(values).any():
             _path(bound, run, np.maximum(values, 1e-16), label=name)
-    bound.set(title="Excess cost of the gain in use", xlabel="plant time (s)", yscale="log")
+    bound.set(title="Excess cost of the law in use", xlabel="plant time (s)", yscale="log")
     if bound.lines:
         bound.legend()
-    for axes in (states, inputs, gain, bound):
+    for axes in panels.values():
         for kind in run.counts:
             times = [event.time for event in run.events if event.kind == kind]
             colour, across = _EVENT_COLOURS.get(kind, GREY), axes.get_xaxis_transform()
             axes.vlines(times, 0, 1, colour, ":", linewidth=1, transform=across, label=kind)
     if run.events:
-        figure.legend(handles=list(gain.collections), loc="outside lower center", ncols=8, title="Events")
+        figure.legend(handles=list(bound.collections), loc="outside lower center", ncols=8, title="Events")
 
 
 def fill(result: Concluded, page: Page) -> None:

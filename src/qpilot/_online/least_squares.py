@@ -7,6 +7,7 @@ import numpy as np
 
 from qpilot._identify.recursive import change, estimator, lateness
 from qpilot._identify.recursive.change import has_winner, is_suspected
+from qpilot._identify.recursive.lateness import Lateness
 from qpilot._identify.recursive.memory import HYPOTHESES, TRUSTED, Memory
 from qpilot._identify.recursive.update import learn, score, take_row
 from qpilot._jit import entry_point, tick_helper, tick_kernel
@@ -59,7 +60,7 @@ class LeastSquares:
         self.monitors, self.escapes = np.zeros(1, MONITOR), np.zeros(1, escape.ESCAPE)
         self.monitors["in_doubt"] = True
         self._worker = Worker(in_process=True)
-        self._outcome: Future[tuple[Proposal | None, bool]] | None = None
+        self._outcome: Future[tuple[Proposal | None, Lateness]] | None = None
         self.update = entry_point(
             update, self.memory, self.monitors, self.escapes, *loop.signals, loop.status
         )
@@ -177,8 +178,11 @@ class LeastSquares:
             return
         if self._outcome:
             if self._outcome.done():
-                proposal, is_late = awaited(self._outcome, self._worker, self.journal, time) or (None, False)
-                self._conclude(self.plan, proposal, is_late, time)
+                proposal, late = awaited(self._outcome, self._worker, self.journal, time) or (
+                    None,
+                    Lateness.NONE,
+                )
+                self._conclude(self.plan, proposal, late, time)
             return
         with np.errstate(all="ignore"):
             try:
@@ -186,14 +190,19 @@ class LeastSquares:
                     next(self._slices)
                     self._slices_done += 1
             except StopIteration as end:
-                proposal, is_late = end.value
-                self._conclude(self.plan, proposal, is_late, time)
+                proposal, late = end.value
+                self._conclude(self.plan, proposal, late, time)
 
-    def _conclude(self, plan: Plan, proposal: Proposal | None, is_late: bool, time: float) -> None:
+    def _conclude(self, plan: Plan, proposal: Proposal | None, late: Lateness, time: float) -> None:
         refined, excursion, bound = plan.first < plan.stop, float(self._monitor["excursion"]), np.inf
         self.plan = self._outcome = None
-        if is_late:
-            self.supervisor.distrust(proposal, time, excursion)
+        if late is not Lateness.NONE:
+            self.supervisor.distrust(time, can_retreat=late is Lateness.LATE)
+            if not self.is_in_charge:
+                self._monitor["usual"] += max(
+                    excursion, 0
+                )  # what wrong gains did is not held against the user's own
+                self._monitor["excursion"] -= max(excursion, 0)
         elif proposal and self.handover.progress.works and not self.handover.law:
             self.supervisor.question(proposal, self._is_lost(plan))
         if not self.is_in_charge:

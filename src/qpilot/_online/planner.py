@@ -1,5 +1,6 @@
 """Design and assessment beside the loop, in slices that are short enough for one tick."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from qpilot._critic.policy_iteration import Policy, Problem, iterate
 from qpilot._findings import Refusal
 from qpilot._identify.identified import Posterior
 from qpilot._identify.recursive import estimator, lateness, predictor
+from qpilot._identify.recursive.lateness import Lateness
 from qpilot._linear.state_space import StateSpace
 from qpilot._online.settings import OnlineSettings
 from qpilot._slices import Slices, finish
@@ -59,12 +61,13 @@ class Proposal(NamedTuple):
 
 def planning(
     plan: Plan, white: Floats, settings: OnlineSettings, stamps: Ints, ring: Floats, offset: int = 0
-) -> Slices[tuple[Proposal | None, bool]]:
+) -> Slices[tuple[Proposal | None, Lateness]]:
     """Identify, and then design and assess; and say whether an input acts late. The ring starts at row `offset`."""
-    stack, is_late = estimator.parameter_stack(plan.fit, white), False
+    stack, late = estimator.parameter_stack(plan.fit, white), Lateness.NONE
     if plan.screened < plan.stop:
         rows = np.arange(plan.screened - offset, plan.stop - offset) % len(ring)
-        is_late = yield from lateness.acts_late(stamps[rows], ring[rows], len(settings.setpoint))
+        with suppress(np.linalg.LinAlgError):
+            late = yield from lateness.screen(stamps[rows], ring[rows], len(settings.setpoint))
     if plan.first < plan.stop:
         origin = np.append(settings.setpoint, settings.u0)
         glitch = estimator.GLITCH * np.sqrt(plan.noise)
@@ -72,10 +75,10 @@ def planning(
         refined = yield from estimator.refine(plan.rough, window, white)
         stack = stack if refined is None else refined
     plant = estimator.posterior(stack, settings.dt, settings.setpoint, settings.u0)
-    return (yield from propose(plant, plan.K, plan.rows, settings)), is_late
+    return (yield from propose(plant, plan.K, plan.rows, settings)), late
 
 
-def planned(*arguments: Any) -> tuple[Proposal | None, bool]:
+def planned(*arguments: Any) -> tuple[Proposal | None, Lateness]:
     """`planning`, all at once."""
     with np.errstate(all="ignore"):
         return finish(planning(*arguments))

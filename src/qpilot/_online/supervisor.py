@@ -69,12 +69,10 @@ class Supervisor:
         if proposal.bound < EXACT or (is_lost and fails):
             self.handover.give_way()
 
-    def distrust(self, proposal: Proposal | None, time: float, excursion: float) -> None:
-        """An input acts late, so gains from this fit may do harm. The user's own returns, unless they do better."""
+    def distrust(self, time: float, can_retreat: bool) -> None:
+        """An input acts late, so gains from this fit may do harm. The user's own returns, if the plant can bear it."""
         self.journal.note(time, "late")
-        model = proposal and proposal.model
-        poles = np.linalg.eigvals(model.F - model.G @ self.settings.own_gain) if model else np.inf
-        if excursion > FAR or np.abs(poles).max() < 1 + 1 / self.memory.rows:
+        if can_retreat:
             self._retreat(time)
             self.handover.progress.works, self.loop.status["wanted"] = True, 1
         self.handover.open_reviews()

@@ -34,7 +34,9 @@ def paper_figures(result: Concluded, states: Axes, critic: Axes, actor: Axes) ->
 def draw(result: Concluded, figure: Figure) -> None:
     run = result.run
     sees_state = run.observes == "states"  # else the laws act on states of their own, and no gain has a path
-    layout = [["readings", "inputs"], ["gain" if sees_state else "bound", "bound"]]
+    layout = (
+        [["readings", "inputs"], ["gain", "bound"]] if sees_state else [["readings"], ["inputs"], ["bound"]]
+    )
     panels = figure.subplot_mosaic(layout, sharex=True)  # type: ignore[arg-type]
     bound = panels["bound"]
     _signals(panels["readings"], run.t, run.x, *(("x", "States") if sees_state else ("y", "Outputs")))

@@ -20,8 +20,9 @@ from qpilot._types import HUGE, Floats
 NO_POLES = np.zeros(0, complex)
 _CELLS_A_SLICE, _CELLS_A_ROW = 30_000, 10  # about 50 µs of work, and the fixed part of a row's
 _NOISE_ROWS, _BLOCKS = 3000, 40  # the noises' sizes are read off the last rows, summed in so many blocks
-_LEAST_SHARE, _LEAST_DISTURBANCE = 0.01, 1e-5  # of the errors for either noise, and of the sensor's variance
-_CHANCE_RATIO = 1.5  # the blocks' variance, over what sensor noise gives them, that chance reaches
+_LEAST_SENSOR_SHARE, _LEAST_SHARE = 0.01, 1e-3  # of the errors, for the sensors and for the disturbances
+_LEAST_DISTURBANCE = 1e-6  # of the sensor's variance
+_CHANCE_MARGIN = 1.3  # on the largest variance that chance gives the blocks, by Marchenko and Pastur's law
 _ROUGH = 0.2  # the tolerance of the filter's gain, on which the fit hardly depends
 
 
@@ -50,7 +51,7 @@ def filter_gain(parameters: Floats, window: Window) -> Slices[Floats]:
     errors = np.concatenate(parts)
     sizes, lagged = (errors.T @ errors).diagonal(), errors[1:].T @ errors[:-1]  # the second is −F V
     sensor = -(1 / sizes @ (lagged * F)) / (1 / sizes @ F**2)
-    sensor = sensor.clip(_LEAST_SHARE * sizes, sizes) / len(errors)
+    sensor = sensor.clip(_LEAST_SENSOR_SHARE * sizes, sizes) / len(errors)
     yield
     # Tapered sums of the errors hold all of w and little of v. What v cannot explain is taken for w.
     taper = np.sin(np.linspace(0, np.pi, len(errors) // _BLOCKS + 2)[1:-1])
@@ -59,7 +60,8 @@ def filter_gain(parameters: Floats, window: Window) -> Slices[Floats]:
     yield
     relative = np.linalg.solve(of_sensor, sums.T)
     ratios, axes = np.linalg.eigh(relative @ relative.T)
-    root = of_sensor @ axes * np.sqrt(np.maximum(ratios - _CHANCE_RATIO, _LEAST_SHARE * ratios))
+    chance = _CHANCE_MARGIN * (1 + np.sqrt(n / _BLOCKS)) ** 2
+    root = of_sensor @ axes * np.sqrt(np.maximum(ratios - chance, _LEAST_SHARE * ratios))
     noises = np.diag(np.append(_LEAST_DISTURBANCE * sensor, sensor))
     noises[:n, :n] += root @ root.T
     yield

@@ -24,13 +24,16 @@ from qpilot._online.worker import Worker, awaited
 from qpilot._types import Floats
 from qpilot._verdict.assessment import CALIBRATION
 
-_FIRM, _FINE = 3e-4, 3e-5  # bounds: at which a pause needs no plan, and at which refinements may be rare
+_FIRM = 3e-4  # the bound at which a pause needs no plan
 _LOST_EFFORT = 10  # probes: more feedback than a gain that works needs against one
 _LOST_FOR_SURE = 5.5  # an excursion, to 250 times the usual size
 _SCREEN_GROWTH, _LAST_SCREENING = 1.15, 8192  # a late input is looked for as the rows grow, up to so many
 # The wait for the next plan, over the rows so far: in a rescue, in doubt, when convinced, and at rounding.
 _RESCUE_WAIT, _DOUBT_WAIT, _FIRM_WAIT, _EXACT_WAIT, _ROUNDING = 0.1, 0.3, 0.5, 3, EXACT / 100
-_REFINED_ROWS = 4000  # refinement rereads the log, so it waits longer past these
+_REFINED_WAIT, _REFINED_ROWS = (
+    0.04,
+    4000,
+)  # the same after a refinement, which rereads the log; longer past these
 _LONGEST_WAIT = 50_000  # rows
 _READABLE = 0.9  # of the ring; the rest may be overwritten while a plan reads it
 # Slices in a hurried tick: for each second of the period, and for the square of the growth; but at most the larger of:
@@ -235,7 +238,7 @@ class LeastSquares:
         if self.supervisor.state is State.RESCUING:
             share = _RESCUE_WAIT
         elif refined:
-            share = (1 + age / _REFINED_ROWS) * (_FIRM_WAIT if bound < _FINE else _RESCUE_WAIT)
+            share = _REFINED_WAIT * (1 + (age / _REFINED_ROWS) ** 2)
         else:
             share = _EXACT_WAIT if bound < _ROUNDING else _FIRM_WAIT if bound < CONVINCING else _DOUBT_WAIT
         wait = min(share * age, test_left + 1 if test_left and not is_quiet else _LONGEST_WAIT)

@@ -7,6 +7,7 @@ import numpy as np
 
 from qpilot._identify.recursive import change, estimator, lateness
 from qpilot._identify.recursive.change import has_winner, is_suspected
+from qpilot._identify.recursive.lateness import Lateness
 from qpilot._identify.recursive.memory import HYPOTHESES, TRUSTED, Memory
 from qpilot._identify.recursive.update import learn, score, take_row
 from qpilot._jit import entry_point, tick_helper, tick_kernel
@@ -23,13 +24,16 @@ from qpilot._online.worker import Worker, awaited
 from qpilot._types import Floats
 from qpilot._verdict.assessment import CALIBRATION
 
-_FIRM, _FINE = 3e-4, 3e-5  # bounds: at which a pause needs no plan, and at which refinements may be rare
+_FIRM = 3e-4  # the bound at which a pause needs no plan
 _LOST_EFFORT = 10  # probes: more feedback than a gain that works needs against one
 _LOST_FOR_SURE = 5.5  # an excursion, to 250 times the usual size
 _SCREEN_GROWTH, _LAST_SCREENING = 1.15, 8192  # a late input is looked for as the rows grow, up to so many
 # The wait for the next plan, over the rows so far: in a rescue, in doubt, when convinced, and at rounding.
 _RESCUE_WAIT, _DOUBT_WAIT, _FIRM_WAIT, _EXACT_WAIT, _ROUNDING = 0.1, 0.3, 0.5, 3, EXACT / 100
-_REFINED_ROWS = 4000  # refinement rereads the log, so it waits longer past these
+_REFINED_WAIT, _REFINED_ROWS = (
+    0.04,
+    4000,
+)  # the same after a refinement, which rereads the log; longer past these
 _LONGEST_WAIT = 50_000  # rows
 _READABLE = 0.9  # of the ring; the rest may be overwritten while a plan reads it
 # Slices in a hurried tick: for each second of the period, and for the square of the growth; but at most the larger of:
@@ -59,7 +63,7 @@ class LeastSquares:
         self.monitors, self.escapes = np.zeros(1, MONITOR), np.zeros(1, escape.ESCAPE)
         self.monitors["in_doubt"] = True
         self._worker = Worker(in_process=True)
-        self._outcome: Future[tuple[Proposal | None, bool]] | None = None
+        self._outcome: Future[tuple[Proposal | None, Lateness]] | None = None
         self.update = entry_point(
             update, self.memory, self.monitors, self.escapes, *loop.signals, loop.status
         )
@@ -177,8 +181,11 @@ class LeastSquares:
             return
         if self._outcome:
             if self._outcome.done():
-                proposal, is_late = awaited(self._outcome, self._worker, self.journal, time) or (None, False)
-                self._conclude(self.plan, proposal, is_late, time)
+                proposal, late = awaited(self._outcome, self._worker, self.journal, time) or (
+                    None,
+                    Lateness.NONE,
+                )
+                self._conclude(self.plan, proposal, late, time)
             return
         with np.errstate(all="ignore"):
             try:
@@ -186,14 +193,19 @@ class LeastSquares:
                     next(self._slices)
                     self._slices_done += 1
             except StopIteration as end:
-                proposal, is_late = end.value
-                self._conclude(self.plan, proposal, is_late, time)
+                proposal, late = end.value
+                self._conclude(self.plan, proposal, late, time)
 
-    def _conclude(self, plan: Plan, proposal: Proposal | None, is_late: bool, time: float) -> None:
+    def _conclude(self, plan: Plan, proposal: Proposal | None, late: Lateness, time: float) -> None:
         refined, excursion, bound = plan.first < plan.stop, float(self._monitor["excursion"]), np.inf
         self.plan = self._outcome = None
-        if is_late:
-            self.supervisor.distrust(proposal, time, excursion)
+        if late is not Lateness.NONE:
+            self.supervisor.distrust(time, can_retreat=late is Lateness.LATE)
+            if not self.is_in_charge:
+                self._monitor["usual"] += max(
+                    excursion, 0
+                )  # what wrong gains did is not held against the user's own
+                self._monitor["excursion"] -= max(excursion, 0)
         elif proposal and self.handover.progress.works and not self.handover.law:
             self.supervisor.question(proposal, self._is_lost(plan))
         if not self.is_in_charge:
@@ -226,7 +238,7 @@ class LeastSquares:
         if self.supervisor.state is State.RESCUING:
             share = _RESCUE_WAIT
         elif refined:
-            share = (1 + age / _REFINED_ROWS) * (_FIRM_WAIT if bound < _FINE else _RESCUE_WAIT)
+            share = _REFINED_WAIT * (1 + (age / _REFINED_ROWS) ** 2)
         else:
             share = _EXACT_WAIT if bound < _ROUNDING else _FIRM_WAIT if bound < CONVINCING else _DOUBT_WAIT
         wait = min(share * age, test_left + 1 if test_left and not is_quiet else _LONGEST_WAIT)

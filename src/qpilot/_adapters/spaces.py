@@ -24,8 +24,9 @@ UNBOUNDED = 1e9  # environments write "no bound" as infinity, or as the largest 
 def action_coding(space: gym.Space[Any]) -> Integers | Product:
     if box := next((box for box in _boxes(space) if box.dtype.kind == "f"), None):
         raise InputError(
-            f"A table needs a finite set of actions, but these are real numbers: {box}. Wrap the environment "
-            "in gymnasium.wrappers.DiscretizeAction, or learn a linear controller with `qpilot online`."
+            f"A table needs a finite set of actions, but these are real numbers: {box}. They are learned where the "
+            "observation is one Box of real numbers, and neither bins nor a setting of a table is named. "
+            "Gymnasium's wrappers FlattenObservation and DiscretizeAction may help."
         )
     coding = _coding(space, lambda box, _: _integers(box, box.low, _counts(box)))
     if any(isinstance(leaf, Text) for _, leaf in leaves(coding)):

@@ -1,4 +1,4 @@
-"""`learn` and `solve`: from a task to a table."""
+"""`learn` and `solve`: from a task to a policy."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -11,14 +11,18 @@ import numpy as np
 
 from qpilot._adapters import toy_text
 from qpilot._adapters.numbered import Numbered
+from qpilot._adapters.real_env import is_continuous
 from qpilot._adapters.stepping import Stepper
+from qpilot._api import learn_continuous as continuous
 from qpilot._api.resume import carried_on, check_task, earlier_run
 from qpilot._api.tasks import Request, Source, codings, open_source
-from qpilot._api.unfinished import Keeper
+from qpilot._api.unfinished import Keeper, Run
+from qpilot._continuous.result import ContinuousResult
 from qpilot._errors import InputError, NotLearned
 from qpilot._progress import progress_bar
+from qpilot._result import Result
 from qpilot._tabular import checks, exact
-from qpilot._tabular.learner import MAX_STEPS, Learner, check_size, seed_sequence
+from qpilot._tabular.learner import MAX_STEPS, Learner, check_size, seed_sequence, whole_seed
 from qpilot._tabular.result import Bookmark, TrainResult
 from qpilot._tabular.seen import Seen
 from qpilot._tabular.settings import GAMMA, Choices, final_discount, settle
@@ -40,14 +44,18 @@ def learn(
     bins: Any = None,
     sparse: bool | None = None,
     judge_gamma: float | None = None,
-    resume: TrainResult | str | PathLike[str] | None = None,
-    checkpoint: str | PathLike[str] | Callable[[TrainResult], object] | None = None,
+    resume: Run | str | PathLike[str] | None = None,
+    checkpoint: str | PathLike[str] | Callable[[Any], object] | None = None,
     checkpoint_seconds: float = 60,
     threads: int | None = None,
     progress: bool = True,
     **choices: Unpack[Choices],
-) -> TrainResult:
-    """Learn a Q-table: Q(s, a) += α · (r + γ_k · max_a' Q(s', a') − Q(s, a)).
+) -> Any:
+    """Learn a policy by Q-learning: Q(s, a) += α · (r + γ_k · max_a' Q(s', a') − Q(s, a)).
+
+    Where an observation is a Box of real numbers, Q is read between the nodes of a grid or is a network, the
+    actions may be a Box too, and the result is a `ContinuousResult`. Otherwise, or if `bins` or any setting but
+    `discount` is named, Q is a table, and the result is a `TrainResult`.
 
     env: a Gymnasium id, MODULE:ID or FILE.py:CLASS, made with `env_options`; an environment; or an `MDP`.
     wrappers: classes to wrap it in, each named as MODULE:CLASS or FILE.py:CLASS.
@@ -66,20 +74,22 @@ def learn(
     steps, seeds = checks.whole("steps", steps, 1, MAX_STEPS), checks.whole("seeds", seeds, 1, 100_000)
     threads = threads if threads is None else checks.whole("threads", threads, 1, 1024)
     seconds = checks.number("checkpoint_seconds", checkpoint_seconds, 0)
-    save = (
-        checkpoint
-        if checkpoint is None or callable(checkpoint)
-        else partial(TrainResult.save, path=checkpoint)
-    )
+    save = checkpoint if checkpoint is None or callable(checkpoint) else partial(Result.save, path=checkpoint)
     earlier = None if resume is None else earlier_run(resume)
     request = Request(env, env_options, time_limit, wrappers).filled_from(earlier.recipe if earlier else None)
     with open_source(request) as source:
-        if earlier:
+        result: Run
+        is_table = continuous.asks_for_table(choices, bins, sparse, judge_gamma)
+        if isinstance(earlier, ContinuousResult):
+            result = continuous.carried_on(earlier, source, steps, seeds, rng, choices, is_table)
+        elif earlier:
             check_task(earlier, source, bins, sparse)
             result = carried_on(earlier, steps, seeds, rng, choices)
+        elif not is_table and source.env is not None and is_continuous(source.env):
+            result = continuous.fresh(source, steps, seeds, rng, choices)
         else:
             result = _fresh(source, steps, seeds, rng, bins, sparse, choices)
-        if judge_gamma is not None:
+        if judge_gamma is not None and isinstance(result, TrainResult):
             result = replace(result, gamma=checks.number("judge_gamma", judge_gamma, 0, 1))
         keeper = Keeper(result, steps, save, seconds)
         try:
@@ -90,9 +100,11 @@ def learn(
             keeper.failed(error)
             raise
     if doubt := _doubt(result):
-        raise NotLearned(doubt, result)
+        result = replace(result, cause=doubt)
     if not callable(checkpoint):  # a function's owner has the result now
         keeper.keep(result)
+    if doubt:
+        raise NotLearned(doubt, result)
     return result
 
 
@@ -117,6 +129,8 @@ def _fresh(
     settings = settle(choices)
     observations, actions = codings(source, bins, sparse)
     initial: Any = choices.get("initial")
+    if isinstance(initial, ContinuousResult):
+        raise InputError("That run has no table of bins to start from. Resume it instead.")
     if isinstance(initial, TrainResult):
         if isinstance(earlier := initial.observations, Seen) and isinstance(observations, Seen):
             if earlier.space != observations.space:
@@ -130,12 +144,12 @@ def _fresh(
     learners = [Learner(shape, settings, stream, initial, allowed, task is not None) for stream in streams]
     bookmarks = [] if env is None else [Bookmark(int(stream.generate_state(5)[4]) // 2) for stream in streams]
     gamma = final_discount(settings, steps)
-    seed = int(rng) if isinstance(rng, int | np.integer) and int(rng).bit_length() <= 128 else None
+    seed = whole_seed(rng)
     return TrainResult(name, learners, observations, actions, task, gamma, bookmarks, False, recipe, seed)
 
 
 def _train(
-    result: TrainResult, source: Source, until: int, threads: int | None, progress: bool, keeper: Keeper
+    result: Run, source: Source, until: int, threads: int | None, progress: bool, keeper: Keeper
 ) -> None:
     with progress_bar(sum(until - one.steps for one in result.learners), "steps", progress) as bar:
 
@@ -143,7 +157,9 @@ def _train(
             bar.update(steps)
             keeper.tick()
 
-        if source.env is not None:
+        if isinstance(result, ContinuousResult):
+            continuous.train(result, source, until, report)
+        elif source.env is not None:
             _step_all(result, source.env, until, report)
         elif source.task:
             simulate_all(result.learners, source.task, until, threads, report)
@@ -162,9 +178,11 @@ def _step_all(
     result.fit_tables()
 
 
-def _doubt(result: TrainResult) -> str | None:
+def _doubt(result: Run) -> str | None:
     if result.interrupted:
         return None
+    if isinstance(result, ContinuousResult):
+        return result.doubt()
     if not all(np.isfinite(learner.table.Q).all() for learner in result.learners):
         return "The table overflowed. Scale the rewards down, or lower the learning rate."
     if isinstance(result.observations, Seen) and result.steps >= LONG_RUN:

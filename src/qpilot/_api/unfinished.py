@@ -6,8 +6,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from qpilot._continuous.result import ContinuousResult
 from qpilot._errors import InputError
 from qpilot._tabular.result import TrainResult
+
+Run = TrainResult | ContinuousResult
 
 SAVING_SHARE = 0.1  # of the run's time, at most, so a large table is saved less often than was asked
 
@@ -15,9 +18,7 @@ SAVING_SHARE = 0.1  # of the run's time, at most, so a large table is saved less
 class Keeper:
     """`result` is the run as it goes on. `save` must be done with its argument when it returns."""
 
-    def __init__(
-        self, result: TrainResult, steps: int, save: Callable[[TrainResult], object] | None, seconds: float
-    ) -> None:
+    def __init__(self, result: Run, steps: int, save: Callable[[Run], object] | None, seconds: float) -> None:
         self._result, self._steps, self._save, self._seconds = result, steps, save, seconds
         self._due = time.monotonic() + seconds
 
@@ -27,14 +28,15 @@ class Keeper:
             self.keep(self.unfinished("Saved"))
             self._due = time.monotonic() + max(self._seconds, (time.monotonic() - began) / SAVING_SHARE)
 
-    def unfinished(self, how: str) -> TrainResult:
-        self._result.fit_tables()
+    def unfinished(self, how: str) -> Run:
+        if isinstance(self._result, TrainResult):
+            self._result.fit_tables()
         learners = self._result.learners
         made, asked = sum(learner.steps for learner in learners), self._steps * len(learners)
         cause = f"{how} after {made:,} of {asked:,} steps. Resume the run to finish it."
         return replace(self._result, interrupted=True, cause=cause)
 
-    def keep(self, result: TrainResult) -> None:
+    def keep(self, result: Run) -> None:
         """A file that cannot be written is no reason to lose the run as well."""
         try:
             if self._save:

@@ -185,6 +185,11 @@ def seed_sequence(rng: Any) -> np.random.SeedSequence:
         ) from error
 
 
+def whole_seed(rng: Any) -> int | None:
+    """The seed, where it is a whole number that a file can keep."""
+    return int(rng) if isinstance(rng, int | np.integer) and int(rng).bit_length() <= 128 else None
+
+
 def check_size(shape: tuple[int, int], settings: Settings, seeds: int = 1, policies: bool = False) -> None:
     """Refuse tables that would not fit, before any is made."""
     states, actions = shape

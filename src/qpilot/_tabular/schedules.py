@@ -122,3 +122,17 @@ def unsaved_function(k: int) -> float:
 
 
 Scheduled: TypeAlias = float | VariableDiscount | Schedule | FunctionSchedule
+
+
+def value_at(schedule: Scheduled, k: int) -> float:
+    """A schedule's value outside the compiled loop, where its clock reads k."""
+    match schedule:
+        case VariableDiscount(gamma, form):
+            return max(0.0, gamma - 1 / k) if form == "minus" else gamma / k
+        case Schedule(start, end, span, shape):
+            t = (k - 1) / span
+            weights = {"linear": max(0.0, 1 - t), "exponential": 2**-t, "harmonic": 1 / (1 + t)}
+            return end + (start - end) * weights[shape]
+        case FunctionSchedule(function):
+            return checks.number(f"The schedule at k = {k:,}", function(k), 0, 1)
+    return schedule

@@ -27,6 +27,8 @@ _MAX_HEADER_BYTES = 20_000_000  # parsed JSON takes tens of times its size
 _FAMILIES = {
     "qpilot._tabular.navigation": "navigation",
     "qpilot._tabular": "tables",
+    "qpilot._continuous": "continuous",
+    "qpilot._offline": "continuous",
     "qpilot._online": "online",
     "qpilot._results.tuned": "tuning",
     "qpilot": "control",

@@ -1,0 +1,159 @@
+"""The coordinates of the state, found from the observations: their ranges, and which of them are angles."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+
+from qpilot._continuous.memory import Transitions
+from qpilot._jit import kernel
+from qpilot._types import Bools, Floats
+
+# A coordinate is z = (t − middle) / width, which the data fill from −1/2 to 1/2. Here t is an observed number or,
+# for a pair, the angle of ((x[first] − centre[0]) / radius[0], (x[second] − centre[1]) / radius[1]).
+# Where t is an angle, t − middle is wrapped to within half a period.
+AXIS = np.dtype(
+    [
+        ("first", np.int64),
+        ("second", np.int64),  # −1 unless the coordinate is the angle of a pair
+        ("centre", float, 2),
+        ("radius", float, 2),
+        ("period", float),  # 0 unless t is an angle
+        ("middle", float),
+        ("width", float),
+    ]
+)
+
+SAMPLE = 2_000  # observations that are searched for pairs
+OFF_CIRCLE = 0.1  # the RMS distance from its circle that sensor noise may give a pair, in radii
+THINNESS = 0.1  # and that distance, as a share of the distance from the best straight line
+OPEN_ARC = 0.25  # of a turn: an angle that leaves less than this unvisited is taken to go all the way round
+WRAP = 0.7  # of its range: a number that jumps this far, and hardly ever half as far, has wrapped
+
+
+@dataclass(frozen=True, eq=False)
+class Chart:
+    axes: Any  # of AXIS
+
+    @staticmethod
+    def of(data: Transitions) -> "Chart":
+        seen = np.vstack([data.x, data.x_next])
+        varying = np.flatnonzero(np.ptp(seen, axis=0) > 0).tolist() or [0]
+        pairs = list(_pairs(seen[:: len(seen) // SAMPLE + 1], varying))
+        paired = {index for pair in pairs for index in pair[:2]}
+        singles = [
+            (i, -1, (0, 0), (1, 1), _period(data.x[:, i], data.x_next[:, i]))
+            for i in varying
+            if i not in paired
+        ]
+        axes = np.array([(*axis, 0, 1) for axis in sorted(pairs + singles)], AXIS)
+        for axis, t in zip(axes, Chart(axes).coordinates(seen).T, strict=True):
+            axis["middle"], axis["width"] = _extent(t, axis["period"])
+        return Chart(axes)
+
+    def __len__(self) -> int:
+        return len(self.axes)
+
+    @property
+    def periods(self) -> Floats:
+        """Of each coordinate, or 0."""
+        return np.asarray(self.axes["period"] / self.axes["width"])
+
+    @property
+    def closed(self) -> Bools:
+        """Which coordinates go all the way round."""
+        return np.asarray(self.axes["period"] == self.axes["width"])
+
+    def coordinates(self, observations: Floats) -> Floats:
+        z = np.empty((len(observations), len(self)))
+        _locate_all(self.axes, np.ascontiguousarray(observations), z)
+        return z
+
+    def change(self, z: Floats, z_next: Floats) -> Floats:
+        """From z to the next, the short way round."""
+        periods = self.periods
+        return np.asarray(z_next - z - periods * np.rint((z_next - z) / np.where(periods, periods, np.inf)))
+
+    def features(self, axis: int, z: Floats) -> Floats:
+        """A coordinate as a regression takes it: a column of about unit size, or an angle's cosine and sine."""
+        if not (period := self.periods[axis]):
+            return 2 * z[:, None]
+        angle = 2 * np.pi * z / period
+        return np.column_stack([np.cos(angle) - 1, np.sin(angle)]) / math.sin(min(np.pi / period, np.pi / 2))
+
+
+@kernel
+def locate(axes: Any, x: Floats, z: Floats) -> None:
+    for i in range(len(axes)):
+        axis = axes[i]
+        t = x[axis.first]
+        if axis.second >= 0:
+            t = math.atan2(
+                (x[axis.second] - axis.centre[1]) / axis.radius[1], (t - axis.centre[0]) / axis.radius[0]
+            )
+        t -= axis.middle
+        if axis.period:
+            t -= axis.period * np.floor(t / axis.period + 0.5)
+        z[i] = t / axis.width
+
+
+@kernel
+def _locate_all(axes: Any, observations: Floats, z: Floats) -> None:
+    for row in range(len(z)):
+        locate(axes, observations[row], z[row])
+
+
+def _pairs(seen: Floats, varying: list[int]) -> Iterator[tuple[Any, ...]]:
+    """The pairs that are an angle's cosine and sine, in any scale and about any centre. The best fit goes first."""
+    fits = [(*fit, pair) for pair in combinations(varying, 2) if (fit := _ellipse(seen[:, pair]))]
+    taken: set[int] = set()
+    for _, centre, radius, pair in sorted(fits):
+        if taken.isdisjoint(pair):
+            taken.update(pair)
+            yield *pair, centre, radius, 2 * np.pi
+
+
+def _ellipse(points: Floats) -> tuple[float, tuple[float, ...], tuple[float, ...]] | None:
+    """The misfit, centre and radii of a·p² + b·q² + c·p + d·q = 1, if the points lie on such a curve."""
+    mean, scale = points.mean(0), points.std(0)
+    if (
+        not scale.all() or min(len(np.unique(column)) for column in points.T) < 10
+    ):  # any few lie on some curve
+        return None
+    unit = (points - mean) / scale
+    terms = np.hstack([unit**2 - 1, unit])
+    square, linear = np.split(np.linalg.eigh(terms.T @ terms)[1][:, 0], 2)
+    if square.prod() <= 0:
+        return None
+    centre = -linear / (2 * square)
+    radius = np.sqrt(square @ (1 + centre**2) / square)
+    circle = (unit - centre) / radius
+    misfit = float(np.std(np.hypot(*circle.T)))
+    off_line = math.sqrt(max(np.linalg.eigvalsh(np.cov(circle.T))[0], 0))
+    if not misfit < min(OFF_CIRCLE, THINNESS * off_line):
+        return None
+    return misfit, tuple(mean + scale * centre), tuple(scale * radius)
+
+
+def _period(t: Floats, t_next: Floats) -> float:
+    """The period of a number that wraps round, or 0."""
+    span, jumps = max(np.ptp(t), np.ptp(t_next)), abs(t_next - t)
+    wraps = np.flatnonzero(jumps > WRAP * span)
+    if not 0 < len(wraps) < len(t) / 4 or np.count_nonzero(jumps > span / 3) > 1.2 * len(wraps):
+        return 0.0
+    # A jump is the period less one step's travel, and the step before it travelled about as far.
+    return float(max(span, np.median(jumps[wraps] + jumps[wraps - 1] % span)))
+
+
+def _extent(t: Floats, period: float) -> tuple[float, float]:
+    """The middle and the width of the values. For an angle, they are of the arc that holds them."""
+    if not period:
+        return t.min() / 2 + t.max() / 2, float(np.ptp(t)) or 1.0
+    t = np.sort(t)
+    gaps = np.diff(t, append=t[0] + period)
+    if (gap := gaps.max()) < OPEN_ARC * period:
+        return 0.0, period
+    return t[gaps.argmax()] + (gap + period) / 2, period - gap

@@ -1,0 +1,147 @@
+"""One seed's learner: when to explore, when to plan or descend, and when to try a policy.
+
+Nothing in it depends on how long the run is to be, so a resumed run repeats an unbroken one.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from qpilot._continuous.actions import Actions
+from qpilot._continuous.contest import Contest, Entrant, QFunction
+from qpilot._continuous.memory import KEPT, Memory
+from qpilot._continuous.model import Model
+from qpilot._continuous.network import Descent
+from qpilot._continuous.planner import Plan, grid_chart
+from qpilot._continuous.table import GridTable
+from qpilot._tabular.schedules import Scheduled, value_at
+from qpilot._types import Floats
+
+FIRST_PLAN = 20  # steps, which are random; and the fewest between two plans
+PLANS_APART = 1.2  # the steps grow by this factor from one plan to the next, and from one contest to the next
+FIRST_CONTEST = 2_000  # steps; before that, every step is worth more as data
+EPSILON = 0.1  # the share of random actions beside a table
+FIRST_DESCENT = 1_000  # steps, if no grid can hold the task. Otherwise the network joins once KEPT are made
+BURST = 100  # steps between two bursts of updates
+FULL_PACE = (
+    80_000  # steps with an update for every two. The pace then falls as 1 / steps, which bounds the time
+)
+RANDOM_SPAN = 4_000  # the network's ε is this over the steps
+LEAST_EPSILON = 0.02
+CURVE_APART = 1.05  # the least growth of the steps from one point of the curve to the next
+
+
+@dataclass(eq=False)
+class Learner:
+    actions: Actions
+    discount: Scheduled
+    seed: int  # episodes start from the seeds that follow it
+    rng: np.random.Generator
+    memory: Memory
+    contest: Contest = field(default_factory=Contest)
+    explorer: GridTable | None = None
+    descent: Descent | None = None
+    next_plan: int = FIRST_PLAN
+    next_contest: int = FIRST_CONTEST
+    episodes: int = 0  # that have ended
+    episode: list[Floats] = field(default_factory=list)  # the actions of the one that has not
+    earned: float = 0.0  # in that one
+    curve: list[tuple[int, int, float]] = field(
+        default_factory=list
+    )  # steps, episodes, and the sum of returns
+
+    @property
+    def steps(self) -> int:
+        return self.memory.count
+
+    @property
+    def gamma(self) -> float:
+        is_by_episodes = getattr(self.discount, "clock", None) == "episodes"
+        return value_at(self.discount, 1 + (self.episodes if is_by_episodes else self.steps))
+
+    def start_seed(self) -> int:
+        """Of the present episode. Contests reuse the odd ones, and the even ones are met once."""
+        player = self.contest.player
+        return self.seed + (2 * len(player.returns) + 1 if player else 2 * self.episodes)
+
+    def act(self, x: Floats) -> Floats:
+        if player := self.contest.player:
+            return player.q.greedy(x)
+        q: QFunction | None = self.descent.online if self.descent else self.explorer
+        epsilon = max(LEAST_EPSILON, RANDOM_SPAN / self.steps) if self.descent else EPSILON
+        return self.actions.draw(self.rng) if q is None or self.rng.random() < epsilon else q.greedy(x)
+
+    def observe(
+        self, x: Floats, action: Floats, reward: float, x_next: Floats, ended: bool, cut: bool
+    ) -> None:
+        """`ended` is Gymnasium's terminated, and `cut` its truncated."""
+        self.memory.add(x, action, reward, x_next, ended)
+        self.episode.append(action)
+        self.earned += reward
+        if self.descent is None and self.steps >= self.next_plan and not self.contest.player:
+            self._plan()
+        if self.descent and self.steps % BURST == 0:
+            self._descend(self.descent)
+        if ended or cut:
+            self._end_episode()
+
+    def abandon_episode(self) -> None:
+        self.episode, self.earned = [], 0.0
+
+    def best(self) -> Entrant:
+        """The champion or, in a run too short for a contest, the policy of all the data."""
+        if self.contest.champion:
+            return self.contest.champion
+        q = (
+            self._table()
+            or (self.descent or Descent.start(self.memory.transitions, self.actions, self._own_rng())).policy
+        )
+        return Entrant(q, self.steps)
+
+    def _plan(self) -> None:
+        data = self.memory.transitions
+        chart = grid_chart(data, self.actions)
+        self.next_plan = max(self.steps + FIRST_PLAN, int(PLANS_APART * self.steps))
+        if self.steps >= (FIRST_DESCENT if chart is None else KEPT):
+            self.explorer, self.descent = None, Descent.start(data, self.actions, self.rng)
+        elif chart is not None:
+            self.explorer = Plan.rough(Model.fit(data, chart, self.actions)).curious(data, self.gamma)
+
+    def _descend(self, descent: Descent) -> None:
+        owed = min(self.steps, FULL_PACE) / 2 + FULL_PACE / 2 * math.log(max(self.steps / FULL_PACE, 1))
+        descent.train(
+            self.memory.transitions, self.actions, self.gamma, int(owed) - descent.updates, self.rng
+        )
+
+    def _end_episode(self) -> None:
+        self.episodes += 1
+        total = self.earned + (self.curve[-1][2] if self.curve else 0)
+        if len(self.curve) > 1 and self.curve[-1][0] < CURVE_APART * self.curve[-2][0]:
+            self.curve.pop()
+        self.curve.append((self.steps, self.episodes, total))
+        if self.contest.player:
+            self.contest.score(self.earned, len(self.episode))
+            self.next_contest = int(self.steps * (1 + PLANS_APART) / 2)
+        elif self.steps >= self.next_contest:
+            self._challenge()
+        self.abandon_episode()
+
+    def _challenge(self) -> None:
+        """Once there is a network, it takes turns with the table."""
+        is_networks_turn = self.descent and len(self.contest.record) % 2
+        q: QFunction | None = None if is_networks_turn else self._table(needs_aim=True)
+        if q := q or (self.descent.policy if self.descent else None):
+            self.contest.challenger = Entrant(q, self.steps)
+        self.next_contest = int(PLANS_APART * self.steps)
+
+    def _table(self, needs_aim: bool = False) -> GridTable | None:
+        data = self.memory.transitions
+        if (chart := grid_chart(data, self.actions)) is None:
+            return None
+        plan = Plan.fine(Model.fit(data, chart, self.actions))
+        return plan.cautious(self.gamma) if plan.has_aim or not needs_aim else None
+
+    def _own_rng(self) -> np.random.Generator:
+        """For what must leave the run's own random numbers as they are."""
+        return np.random.default_rng(self.seed)

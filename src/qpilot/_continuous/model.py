@@ -1,0 +1,71 @@
+"""What the transitions say of a step: the change of state, the reward, and whether the episode ends."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from qpilot._continuous.actions import Actions
+from qpilot._continuous.chart import Chart
+from qpilot._continuous.grid import Grid
+from qpilot._continuous.memory import Transitions
+from qpilot._continuous.regression import CENTRES, Groups, Regression, regress, spread
+from qpilot._types import Bools, Floats
+
+MAX_FITTED = 6_000  # transitions
+CELLS = 12  # along each axis, of the boxes among which a larger memory is thinned evenly
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    chart: Chart
+    actions: Actions
+    changes: list[Regression]  # one for each coordinate
+    reward: Regression  # of a step that does not end the episode
+    reward_range: tuple[float, float]
+    z_next: Floats  # of the transitions that were fitted
+    ended: Bools
+    prize: Floats  # what a last step earned beyond `reward`, and 0 for any other
+
+    @staticmethod
+    def fit(data: Transitions, chart: Chart, actions: Actions) -> "Model":
+        rng = np.random.default_rng(len(data.x))
+        data = data.rows(_thinned(chart.coordinates(data.x), rng))
+        z, z_next = chart.coordinates(data.x), chart.coordinates(data.x_next)
+        inputs = actions.features(data.action) + [chart.features(i, z[:, i]) for i in range(len(chart))]
+        order = spread(np.hstack(inputs), CENTRES, rng)
+        changes = [regress(inputs, change, order) for change in chart.change(z, z_next).T]
+
+        usual = ~data.terminated if data.terminated.mean() < 0.5 else np.ones(len(z), bool)
+        given, earned = [group[usual] for group in inputs], data.reward[usual]
+        share = (earned - earned.min()) / (np.ptp(earned) or 1)  # so that a rare reward is among the centres
+        reward = regress(given, earned, spread(np.column_stack([*given, 2 * share]), CENTRES, rng))
+        prize = np.zeros(len(z))
+        prize[data.terminated] = data.reward[data.terminated] - reward.at(
+            [g[data.terminated] for g in inputs]
+        )
+        return Model(
+            chart, actions, changes, reward, (earned.min(), earned.max()), z_next, data.terminated, prize
+        )
+
+    @property
+    def noise(self) -> Floats:
+        """The standard deviation of each coordinate's change."""
+        return np.array([change.noise for change in self.changes])
+
+    def on_grid(self, grid: Grid, actions: Floats) -> tuple[Floats, Any]:
+        """The next coordinates, as a row for each action and node, and the rewards, as (actions, nodes)."""
+        factors: list[Groups] = [self.actions.features(actions)]
+        factors += [[self.chart.features(axis, line)] for axis, line in enumerate(grid.lines)]
+        z_next = np.empty((len(actions), *grid.counts, len(self.chart)))
+        for axis, line in enumerate(np.meshgrid(*grid.lines, indexing="ij", sparse=True)):
+            z_next[..., axis] = self.changes[axis].on_grid(factors).reshape(z_next.shape[:-1]) + line
+        return z_next.reshape(-1, len(self.chart)), self.reward.on_grid(factors).reshape(len(actions), -1)
+
+
+def _thinned(z: Floats, rng: np.random.Generator) -> Any:
+    """The rows to fit. Where there are too many, crowded places give up theirs first."""
+    if len(z) <= MAX_FITTED:
+        return slice(None)
+    boxes = np.ravel_multi_index(tuple(((z + 0.5) * CELLS).astype(int).T), (CELLS,) * z.shape[1], "clip")
+    return np.sort(np.argsort(rng.random(len(z)) * np.bincount(boxes)[boxes])[:MAX_FITTED])

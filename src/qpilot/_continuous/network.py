@@ -1,0 +1,185 @@
+"""Q as a small neural network, for states and actions that no grid can hold.
+
+Each number of the action has its own advantages, and Q is the state's value plus their mean:
+
+    Q(x, a) = V(x) + mean_i (A_i(x, a_i) − mean_b A_i(x, b))
+
+So the best action is found one number at a time. A choice is the case of one number.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from qpilot._continuous.actions import Actions
+from qpilot._continuous.memory import Transitions
+from qpilot._types import Floats, Ints
+
+WIDTH = 128  # of each of the two hidden layers
+LEVELS = 7  # of each real number in an action
+BATCH = 128
+LOOK_AHEAD = 3  # rewards in a target
+RATE = 1e-3  # Adam's, which falls to half by RATE_SPAN updates
+RATE_SPAN = 30_000
+MOMENTUM, SMOOTHING = 0.9, 0.999  # Adam's β₁ and β₂
+TRACKING = 0.01  # the share of the way that the target network moves at each update
+MAX_ERROR = 3.0  # Huber's threshold, in standard deviations of the reward
+MAX_INPUT = 10.0  # standard deviations
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    mean: Floats  # of the observations
+    scale: Floats
+    reward_scale: float
+    levels: Floats  # (numbers in an action, levels of each)
+    weights: Any  # flat, in single precision
+
+    def __str__(self) -> str:
+        return f"a network of {len(self.weights):,} weights"
+
+    @cached_property
+    def layers(self) -> list[tuple[Any, Any]]:
+        """Each layer's matrix and bias, as views of the weights."""
+        layers, first = [], 0
+        for rows, columns in pairwise(_widths(len(self.mean), self.levels)):
+            both = self.weights[first : (first := first + (rows + 1) * columns)].reshape(rows + 1, columns)
+            layers.append((both[:-1], both[-1]))
+        return layers
+
+    def forward(self, x: Floats) -> list[Any]:
+        """The input of each layer, and then the output: V, and the advantages."""
+        signals = [((x - self.mean) / self.scale).astype(np.float32)]
+        np.maximum(np.minimum(signals[0], MAX_INPUT), -MAX_INPUT, out=signals[0])
+        for matrix, bias in self.layers:
+            signals.append(signal := signals[-1] @ matrix)
+            signal += bias
+            if len(signals) <= len(self.layers):
+                np.maximum(signal, 0, out=signal)
+        return signals
+
+    def advantages(self, output: Any) -> Any:
+        return output[..., 1:].reshape(*output.shape[:-1], *self.levels.shape)
+
+    def q(self, output: Any, chosen: Ints) -> Any:
+        """Q in units of `reward_scale`, for rows of outputs and the number of each one's levels."""
+        return output[:, 0] + (output[:, 1:] * self.slopes(chosen)).sum(1)
+
+    def slopes(self, chosen: Ints) -> Any:
+        """∂Q / ∂A."""
+        return self._slopes[chosen].reshape(len(chosen), -1)
+
+    @cached_property
+    def _slopes(self) -> Any:
+        size, count = self.levels.shape
+        return (np.eye(count, dtype=np.float32) - 1 / count) / size
+
+    def greedy(self, x: Floats) -> Floats:
+        best = self.advantages(self.forward(x)[-1]).argmax(-1)
+        return np.asarray(self.levels[np.arange(len(best)), best])
+
+    def value(self, x: Floats) -> float:
+        output = self.forward(x[None])[-1]
+        return float(self.q(output, self.advantages(output).argmax(-1))[0]) * self.reward_scale
+
+
+@dataclass(eq=False)
+class Descent:
+    """Double Q-learning by Adam, on transitions drawn from memory."""
+
+    online: Network
+    target: Network  # a running mean of `online`, and so the steadier policy too
+    moments: Any  # of the gradient, and of its square
+    updates: int = 0
+
+    @staticmethod
+    def start(data: Transitions, actions: Actions, rng: np.random.Generator) -> "Descent":
+        levels, spread = actions.levels(LEVELS), data.x.std(0)
+        widths = _widths(data.x.shape[1], levels)
+        weights = np.concatenate([rng.normal(0, m**-0.5, (m + 1) * n) for m, n in pairwise(widths)])
+        weights[-(WIDTH + 1) * widths[-1] :] = 0
+        reward_scale = float(data.reward.std() or abs(data.reward[0]) or 1)
+        scale = np.where(spread > 1e-9 * abs(data.x).max(0), spread, 1)
+        online = Network(data.x.mean(0), scale, reward_scale, levels, weights.astype(np.float32))
+        return Descent(online, _copy(online), np.zeros((2, len(weights)), np.float32))
+
+    @property
+    def policy(self) -> Network:
+        return _copy(self.target)
+
+    def train(
+        self,
+        data: Transitions,
+        actions: Actions,
+        gamma: float,
+        updates: int,
+        rng: np.random.Generator,
+        caution: float = 0,
+    ) -> None:
+        """Q(x, a) → r + γ r' + γ² r'' + γ³ Q_target(x‴, the action that the online network prefers there).
+
+        `caution` weighs the penalty of conservative Q-learning, log Σ_b exp A(x, b) − A(x, a).
+        """
+        online, target = self.online, self.target
+        gradient = _copy(online)
+        for x, action, earned, x_ahead, discount in _batches(data, gamma, updates, rng):
+            preferred = online.advantages(online.forward(x_ahead)[-1]).argmax(-1)
+            wanted = earned / online.reward_scale + discount * target.q(
+                target.forward(x_ahead)[-1], preferred
+            )
+            *signals, output = online.forward(x)
+            taken = actions.nearest(action, LEVELS)
+            error = (online.q(output, taken) - wanted).clip(-MAX_ERROR, MAX_ERROR).astype(np.float32)[:, None]
+            slope = np.hstack([error, error * online.slopes(taken)])
+            if caution:
+                odds = np.exp((A := online.advantages(output)) - A.max(-1, keepdims=True))
+                shares = odds / odds.sum(-1, keepdims=True) - 1 / A.shape[-1]
+                slope[:, 1:] += caution * (shares.reshape(BATCH, -1) / A.shape[1] - online.slopes(taken))
+            for layer in reversed(range(len(signals))):
+                np.matmul(signals[layer].T, slope, out=gradient.layers[layer][0])
+                slope.sum(0, out=gradient.layers[layer][1])
+                if layer:
+                    slope = (slope @ online.layers[layer][0].T) * (signals[layer] > 0)
+            self._step(gradient.weights)
+
+    def _step(self, gradient: Any) -> None:
+        self.updates += 1
+        (mean, square), weights = self.moments, self.online.weights
+        gradient += 1e-12  # or the moments of an idle unit would decay into subnormal numbers, which are slow
+        mean += (1 - MOMENTUM) * (gradient - mean)
+        square += (1 - SMOOTHING) * (gradient * gradient - square)
+        rate = RATE / (1 + self.updates / RATE_SPAN) * math.sqrt(1 - SMOOTHING**self.updates)
+        weights -= rate * mean / (np.sqrt(square) + 1e-3)
+        self.target.weights[:] += TRACKING * (weights - self.target.weights)
+
+
+def _widths(observed: int, levels: Floats) -> list[int]:
+    return [observed, WIDTH, WIDTH, 1 + levels.size]
+
+
+def _copy(network: Network) -> Network:
+    return replace(network, weights=network.weights.copy())
+
+
+def _batches(
+    data: Transitions, gamma: float, count: int, rng: np.random.Generator
+) -> Iterator[tuple[Any, ...]]:
+    """x, the action, the discounted rewards, the state that they lead to, and the discount of its value."""
+    while count > 0:
+        first = rng.integers(len(data.x), size=(min(count, 64), BATCH))
+        last, earned, discount = first, data.reward[first], np.full(first.shape, gamma)
+        for _ in range(LOOK_AHEAD - 1):
+            following = np.minimum(last + 1, len(data.x) - 1)
+            goes_on = (
+                (following > last) & ~data.terminated[last] & (data.x[following] == data.x_next[last]).all(-1)
+            )
+            earned = earned + goes_on * discount * data.reward[following]
+            last, discount = np.where(goes_on, following, last), np.where(goes_on, gamma * discount, discount)
+        ahead = data.x_next[last], discount * ~data.terminated[last]
+        yield from zip(data.x[first], data.action[first], earned, *ahead, strict=True)
+        count -= len(first)

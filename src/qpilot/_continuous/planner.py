@@ -1,0 +1,118 @@
+"""From a fitted model to a Q-table on a grid: a curious one to explore with, or a cautious one to keep."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import correlate1d
+
+from qpilot._continuous.actions import Actions, combinations
+from qpilot._continuous.chart import Chart
+from qpilot._continuous.endings import endings
+from qpilot._continuous.grid import Grid
+from qpilot._continuous.memory import Transitions
+from qpilot._continuous.model import Model
+from qpilot._continuous.sweeps import swept
+from qpilot._continuous.table import GridTable
+from qpilot._types import Floats
+
+MAX_AXES = 4
+MAX_ACTIONS = 27  # combinations of levels
+# The most pairs of a node and an action, and the most nodes along one axis.
+CAUTIOUS_SIZE, CURIOUS_SIZE = (600_000, 151), (60_000, 51)
+NOISE_CELLS = 0.75  # a cell is made wide enough that one step's noise is at most this much of it
+NOVEL = 0.15  # a state that lies this share of the range from any visited is wholly new
+CURIOUS_GAMMA = 0.98
+FLAT = 0.01  # of its range: a reward that varies less with the state does not say where to go
+BONUS = 0.5  # for a wholly new state, as a share of the range of one step's rewards
+EDGE_RISK = 0.3  # the chance that the worst follows a step at the grid's edge
+
+
+def grid_chart(data: Transitions, actions: Actions) -> Chart | None:
+    """The state's coordinates, if a grid can hold them and the actions."""
+    varying = np.count_nonzero(np.ptp(data.x_next, axis=0))
+    if varying > 2 * MAX_AXES or actions.levels(3).shape[1] ** actions.size > MAX_ACTIONS:
+        return None
+    chart = Chart.of(data)
+    return chart if len(chart) <= MAX_AXES else None
+
+
+class Plan:
+    """The model's predictions at each node of a grid, for each level of the actions."""
+
+    def __init__(self, model: Model, size: tuple[int, int]) -> None:
+        pairs, most = size
+        d, actions = len(model.chart), model.actions
+        self.levels = actions.levels(7 if actions.size == 1 and d <= 2 else 5 if actions.size * d <= 4 else 3)
+        tried = combinations(self.levels)
+        count = min((pairs / len(tried)) ** (1 / d), most)
+        counts = np.clip(NOISE_CELLS / np.maximum(model.noise, 1e-9), min(11, count), count).astype(np.int64)
+        self.model, self.grid = model, Grid(counts, model.chart.closed)
+        z_next, reward = model.on_grid(self.grid, tried)
+        low, high = model.reward_range
+        self.reward = reward.clip(low - (high - low), high + (high - low) / 2).astype(np.float32)
+        self.moves = self.grid.interpolation(z_next)
+        self.ending, self.prize = endings(self.grid, model.z_next, model.ended, model.prize)
+
+    @staticmethod
+    def fine(model: Model) -> "Plan":
+        return Plan(model, CAUTIOUS_SIZE)
+
+    @staticmethod
+    def rough(model: Model) -> "Plan":
+        return Plan(model, CURIOUS_SIZE)
+
+    @property
+    def has_aim(self) -> bool:
+        """Whether any state has been seen to be better than another."""
+        low, high = self.model.reward_range
+        return bool(self.model.ended.any() or np.ptp(self.reward.max(0)) > FLAT * (high - low))
+
+    def cautious(self, gamma: float) -> GridTable:
+        """The table that keeps within the range of the data."""
+        risk = EDGE_RISK * self.grid.outside() ** 2
+        return self._table(self.reward, gamma, risk)
+
+    def curious(self, data: Transitions, gamma: float) -> GridTable:
+        """The table that is also paid for each step among new states: one step's range of rewards, at most."""
+        low, high = self.model.reward_range
+        novelty = (self.grid.distance(self.model.chart.coordinates(data.x_next)) / NOVEL).clip(0, 1)
+        gamma, none = min(gamma, CURIOUS_GAMMA), np.zeros(self.grid.size)
+        if not self.has_aim:
+            return self._table(np.zeros_like(self.reward) + novelty, gamma, none)
+        return self._table(
+            self.reward + np.float32(BONUS * ((high - low) or abs(high))) * novelty, gamma, none
+        )
+
+    def _table(self, reward: Any, gamma: float, risk: Floats) -> GridTable:
+        """`risk` is the chance, on arriving at each node, that the worst follows."""
+        horizon = 1 / max(1 - gamma, 1e-3)
+        worst = self.model.reward_range[0] * horizon
+        if self.model.ended.any():
+            worst = min(worst, 0) + min(self.model.prize.min(), 0)
+        going = (1 - self.ending) * gamma
+        kept, gained = (
+            (going * (1 - risk)).astype(np.float32),
+            (self.prize + going * risk * worst).astype(np.float32),
+        )
+        blur = self._blur()
+        Q = swept(reward, self.moves, lambda V: blur(kept * V + gained), gamma, worst)
+        model = self.model
+        return GridTable(
+            model.chart, self.grid, self.levels, model.actions.is_real, np.ascontiguousarray(Q.T)
+        )
+
+    def _blur(self) -> Callable[[Any], Any]:
+        """The mean over one step's noise, as three points along each axis that have its variance."""
+        grid = self.grid
+        variances = np.minimum(self.model.noise / grid.spacing, NOISE_CELLS) ** 2
+
+        def blur(values: Any) -> Any:
+            for axis in np.flatnonzero(variances > 0.05):  # interpolation itself spreads by more
+                v, mode = variances[axis], "wrap" if grid.closed[axis] else "nearest"
+                values = correlate1d(
+                    values.reshape(grid.counts), [v / 2, 1 - v, v / 2], axis, mode=mode
+                ).ravel()
+            return values
+
+        return blur

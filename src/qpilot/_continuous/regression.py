@@ -1,0 +1,137 @@
+"""Gaussian-process regression, with a length for each group of inputs and a linear term.
+
+    k(p, q) = exp(−½ Σ_g w_g |p_g − q_g|²) · smooth + (1 + p·q) · linear
+
+The weights w and the variances maximise the marginal likelihood of a sample. The mean is then fitted to all the
+data as a sum of kernels about a few centres, which is the subset-of-regressors approximation.
+"""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, lapack
+from scipy.optimize import minimize
+from scipy.spatial.distance import cdist
+
+from qpilot._types import Floats, Ints
+
+SAMPLE = 160  # points on which the likelihood is maximised
+CENTRES = 300
+EVALUATIONS = 30  # of the likelihood
+LEAST_NOISE = 1e-6  # a variance, as a share of the target's
+PRIOR_SPREAD = 4.0  # of the logarithm of each weight and variance, about its starting value
+JITTER = 1e-7  # keeps the equations of nearby centres solvable
+NORMAL_MAD = 0.6745  # the median of |e| for a normal e of unit variance
+
+Groups = list[Floats]  # the inputs, as one array of (points, columns) for each group
+
+
+@dataclass(frozen=True, eq=False)
+class Regression:
+    weights: Floats  # w
+    centres: Groups
+    heights: Floats  # of the kernel about each centre
+    slopes: Groups
+    offset: float
+    noise: float  # the standard deviation of what is left, as most points have it
+
+    def at(self, inputs: Groups) -> Floats:
+        linear = np.hstack(inputs) @ np.concatenate(self.slopes)
+        return np.asarray(_kernel(inputs, self.centres, self.weights) @ self.heights + linear + self.offset)
+
+    def on_grid(self, factors: list[Groups]) -> Any:
+        """The mean at every combination of the factors' points, flat, with the last factor changing fastest.
+
+        The kernel is a product over the factors, so this is one product of matrices.
+        """
+        kernels, lines, first = [], [], 0
+        for groups in factors:
+            own = slice(first, first := first + len(groups))
+            kernels.append(_kernel(groups, self.centres[own], self.weights[own]))
+            lines.append(np.hstack(groups) @ np.concatenate(self.slopes[own]))
+        sizes = np.cumprod([len(kernel) for kernel in kernels])
+        half = 1 + int(np.argmin((sizes + sizes[-1] / sizes)[:-1]))
+        left, right = (
+            reduce(lambda a, b: (a[:, None] * b).reshape(-1, len(self.heights)), part)
+            for part in (kernels[:half], kernels[half:])
+        )
+        return ((left * self.heights) @ right.T).ravel() + reduce(np.add.outer, lines).ravel() + self.offset
+
+
+def regress(inputs: Groups, target: Floats, order: Ints) -> Regression:
+    """`order` lists the points from the most telling, of which the first serve as the sample and the centres."""
+    mean, scale = target.mean(), target.std()
+    ends = np.cumsum([group.shape[1] for group in inputs])
+    if scale <= 1e-12 * abs(mean):
+        zeros = np.split(np.zeros(ends[-1]), ends[:-1])
+        return Regression(np.ones(len(inputs)), [group[:1] for group in inputs], np.zeros(1), zeros, mean, 0)
+    unit, sample = (target - mean) / scale, order[:SAMPLE]
+    *weights, smooth, linear, noise = _likeliest([group[sample] for group in inputs], unit[sample])
+
+    centres = [group[order[:CENTRES]] for group in inputs]
+    count, w = len(centres[0]), np.array(weights)
+    design = np.hstack([_kernel(inputs, centres, w), *inputs, np.ones((len(unit), 1))])
+    normal = design.T @ design
+    normal[:count, :count] += noise / smooth * (design[order[:CENTRES], :count] + JITTER * np.eye(count))
+    diagonal = np.einsum("ii->i", normal)
+    diagonal[count:] += noise / linear
+    diagonal *= 1 + 1e-12
+    fit = scale * cho_solve(cho_factor(normal, check_finite=False), design.T @ unit)
+    left = float(np.median(abs(scale * unit - design @ fit))) / NORMAL_MAD
+    return Regression(w, centres, fit[:count], np.split(fit[count:-1], ends[:-1]), mean + fit[-1], left)
+
+
+def spread(points: Floats, count: int, rng: np.random.Generator) -> Ints:
+    """So many of the points: in turn one at random, and the farthest from all those before it."""
+    columns, chosen = np.ascontiguousarray(points.T, np.float32), []
+    distance = np.full(len(points), np.inf, np.float32)
+    shuffled = (row for row in rng.permutation(len(points)) if distance[row] >= 0)
+    for turn in range(min(count, len(points))):
+        chosen.append(row := distance.argmax() if turn % 2 else next(shuffled))
+        np.minimum(distance, ((columns - columns[:, row, None]) ** 2).sum(0), out=distance)
+        distance[row] = -1
+    return np.array(chosen)
+
+
+def _kernel(points: Groups, centres: Groups, weights: Floats) -> Floats:
+    p, q = (
+        np.hstack([group * np.sqrt(w) for group, w in zip(groups, weights, strict=True)])
+        for groups in (points, centres)
+    )
+    exponent = p @ q.T
+    exponent -= (p**2).sum(1)[:, None] / 2
+    exponent -= (q**2).sum(1) / 2
+    return np.asarray(np.exp(exponent.clip(-40, 0, out=exponent), out=exponent))  # subnormal numbers are slow
+
+
+def _likeliest(inputs: Groups, y: Floats) -> Floats:
+    """The weights, and the smooth, linear and noise variances."""
+    n, flat = len(y), np.hstack(inputs)
+    distances = np.array([cdist(group, group, "sqeuclidean").ravel() for group in inputs]) / 2
+    products = flat @ flat.T + 1
+    start = np.log([1.0] * len(inputs) + [1, 1, 0.01])
+
+    def cost(logs: Floats) -> tuple[float, Floats]:
+        """−log p(y) = ½ y'K⁻¹y + ½ log |K|, whose gradient is ½ tr((K⁻¹ − αα') dK) with α = K⁻¹y."""
+        w, (smooth, linear, noise) = np.exp(logs[:-3]), np.exp(logs[-3:])
+        bumps = smooth * np.exp(np.maximum(-w @ distances, -40)).reshape(n, n)
+        K = bumps + linear * products
+        np.einsum("ii->i", K)[:] += noise
+        factor = lapack.dpotrf(K.T, lower=True, overwrite_a=True)[0]
+        alpha, log_determinant = lapack.dpotrs(factor, y, lower=True)[0], np.log(factor.diagonal()).sum()
+        lower = lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
+        np.einsum("ii->i", lower)[:] /= 2
+        slope = lower - np.outer(alpha, alpha / 2)  # half of K⁻¹ serves, since every dK is symmetric
+        bumps *= slope
+        gradient = [*(-w * (distances @ bumps.ravel())), bumps.sum(), linear * np.vdot(slope, products)]
+        prior = (logs - start) / PRIOR_SPREAD**2
+        value = y @ alpha / 2 + log_determinant + prior @ (logs - start) / 2
+        return value / n, (np.array([*gradient, noise * slope.trace()]) + prior) / n
+
+    bounds = np.log([(1e-5, 1e3)] * len(inputs) + [(1e-6, 1e3), (1e-6, 1e2), (LEAST_NOISE, 2)])
+    options = {"maxfun": EVALUATIONS, "ftol": 1e-3}
+    return np.asarray(
+        np.exp(minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x)
+    )

@@ -1,0 +1,147 @@
+"""What `learn` returns where the observations are real numbers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from os import PathLike
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from qpilot._continuous.contest import Entrant, is_better
+from qpilot._continuous.learner import Learner
+from qpilot._continuous.policy import Policy
+from qpilot._continuous.table import GridTable
+from qpilot._result import Result
+from qpilot._tabular.recipe import Recipe
+from qpilot._types import Floats, Ints
+
+CURVE_POINTS = 60
+
+
+class Trial(NamedTuple):
+    """The returns of a seed's best policy on fresh episodes, and those of random actions from the same starts."""
+
+    returns: list[float]
+    random_returns: list[float]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class ContinuousResult(Result):
+    """The best policy that each seed saw, how good it is, and all that a resumed run needs."""
+
+    kind: ClassVar[str] = "continuous"
+
+    name: str
+    learners: list[Learner]
+    best: list[Entrant]  # for each seed that has finished, as are the trials
+    trials: list[Trial]
+    recipe: Recipe
+    seed: int | None = None  # where a whole number seeded the run
+    interrupted: bool = False
+
+    @property
+    def steps(self) -> int:
+        return self.learners[0].steps
+
+    @cached_property
+    def policies(self) -> list[Policy]:
+        """Every finished seed's, or else the first seed's as it stands."""
+        first = self.learners[0]
+        observed = first.memory.store.x.shape[1]
+        return [Policy(one.q, first.actions, observed) for one in self.best or [first.best()]]
+
+    @property
+    def policy(self) -> Policy:
+        return self.policies[0]
+
+    def act(self, observation: Any) -> Any:
+        """The first seed's greedy action, in the environment's own terms."""
+        return self.policy.act(observation)
+
+    def value(self, observation: Any) -> float:
+        """The discounted return that the first seed expects from here."""
+        return self.policy.value(observation)
+
+    @property
+    def returns(self) -> Floats:
+        """Each seed's mean undiscounted return on fresh episodes, acting greedily."""
+        return np.array([np.mean(trial.returns) for trial in self.trials] or [np.nan])
+
+    @property
+    def mean_return(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def random_return(self) -> float:
+        return float(np.mean([np.mean(trial.random_returns) for trial in self.trials] or [np.nan]))
+
+    def doubt(self) -> str | None:
+        """The first seed's policy is the one that acts, and the others count through their mean."""
+        first = self.trials[0]
+        if is_better(*first) and self.mean_return > self.random_return:
+            return None
+        earned, random = (
+            map(np.mean, first) if not is_better(*first) else (self.mean_return, self.random_return)
+        )
+        return (
+            f"The policy is not clearly better than random actions: it earns {earned:.4g}, and they earn "
+            f"{random:.4g}. Try more steps, and check that the observation holds the whole state."
+        )
+
+    def seed_curve(self, seed: int) -> tuple[Ints, Ints, Floats]:
+        """The steps, the episodes, and the mean return of those that ended since the point before."""
+        steps, episodes, totals = np.array(self.learners[seed].curve).reshape(-1, 3).T
+        return (
+            steps.astype(int),
+            episodes.astype(int),
+            np.diff(totals, prepend=0) / np.diff(episodes, prepend=0),
+        )
+
+    def curve(self) -> tuple[str, str, Ints, Floats]:
+        """The mean learning curve: the labels of x and y, and then x and y. Runs of one length share their x."""
+        x = np.unique(np.geomspace(1, max(self.steps, 1), CURVE_POINTS * 2).round().astype(int))[
+            -CURVE_POINTS:
+        ]
+        curves = (self.seed_curve(seed) for seed in range(len(self.trials) or 1))
+        y = [np.append(np.nan, returns)[steps.searchsorted(x, "right")] for steps, _, returns in curves]
+        return "steps", "return while learning", x, np.ma.masked_invalid(y).mean(0).filled(np.nan)
+
+    def save_curves(self, path: str | PathLike[str]) -> None:
+        """Write every seed's learning curve as CSV."""
+        from qpilot._io.csv_out import write_csv
+
+        rows = (
+            [seed, int(step), int(episodes), float(earned), ""]
+            for seed in range(len(self.learners))
+            for step, episodes, earned in zip(*self.seed_curve(seed), strict=True)
+        )
+        write_csv(path, ["seed", "step", "episodes", "training_return", "start_value"], rows)
+
+    def summary(self) -> dict[str, Any]:
+        discount, best = self.learners[0].discount, self.best[0] if self.best else None
+        return {
+            "mean_return": self.mean_return,
+            "random_return": self.random_return,
+            "returns": self.returns,
+            "steps": self.steps,
+            "seeds": len(self.trials) or 1,
+            "method": best and ("grid" if isinstance(best.q, GridTable) else "network"),
+            "best_step": best and best.step,
+            "settings": {"discount": discount if isinstance(discount, float) else repr(discount)},
+        }
+
+    def __str__(self) -> str:
+        first, seeds, lines = self.learners[0], len(self.trials), {}
+        if self.trials:
+            episodes = sum(len(trial.returns) for trial in self.trials)
+            lines["mean return"] = f"{self.mean_return:.4g}, acting greedily on {episodes:,} fresh episodes"
+            lines["at random"] = f"{self.random_return:.4g}, from the same starts"
+            if seeds > 1:
+                lines["seeds"] = f"from {self.returns.min():.4g} to {self.returns.max():.4g}"
+            lines["policy"] = f"{self.best[0].q}, from step {self.best[0].step:,}"
+        lines["settings"] = f"discount = {first.discount}"
+        runs = f"{seeds:,} seeds of " * (seeds > 1) + f"{self.steps:,} steps"
+        title = (
+            f"{self.name}: {first.memory.store.x.shape[1]:,} real numbers observed, {first.actions}; {runs}"
+        )
+        return "\n".join([title, *(f"  {name:<13}{text}" for name, text in lines.items())])

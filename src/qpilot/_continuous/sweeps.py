@@ -1,0 +1,38 @@
+"""Q-learning's update, swept over every pair of a finite table at once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.sparse import csr_array
+
+ROUNDS = 16  # of improving the policy
+HORIZONS = 3  # the sweeps reach this many times 1 / (1 − γ) steps ahead
+MAX_SWEEPS = 2_000
+
+
+def swept(reward: Any, moves: csr_array, arrival: Callable[[Any], Any], gamma: float, floor: float) -> Any:
+    """Q(a, s) ← r(a, s) + Σ_s' P(s' | a, s) · arrival(V)(s'), with V = max_a Q, from V = `floor`.
+
+    `reward` is (actions, states), and `moves` has a row for each of its entries. `arrival` discounts.
+    Between two maxima the greedy actions are held, which is modified policy iteration.
+    """
+    states = reward.shape[1]
+    V, every = np.full(states, floor, reward.dtype), np.arange(states)
+    sweeps = min(HORIZONS / max(1 - gamma, 1e-9), MAX_SWEEPS)
+    for held in np.linspace(0, 2 * sweeps / ROUNDS, ROUNDS).astype(int):
+        Q = reward + (moves @ arrival(V)).reshape(reward.shape)
+        greedy = _best(Q) * states + every
+        V, earned, followed = Q.ravel()[greedy], reward.ravel()[greedy], moves[greedy]
+        for _ in range(held):
+            V = followed @ arrival(V)
+            V += earned
+    return reward + (moves @ arrival(V)).reshape(reward.shape)
+
+
+def _best(Q: Any) -> Any:
+    """Q.argmax(0), which is several times slower for a few long rows."""
+    best, top = np.zeros(Q.shape[1], np.int64), Q.max(0)
+    for action in range(1, len(Q)):
+        best[Q[action] == top] = action
+    return best

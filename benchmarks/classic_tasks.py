@@ -18,8 +18,8 @@ PHYSICS = {
     "Pendulum-v1": {"g": 8.5, "m": 1.2, "l": 1.1},
     "CartPole-v1": {"gravity": 12.0, "force_mag": 8.0, "length": 0.7, "polemass_length": 0.07},
     "MountainCarContinuous-v0": {"power": 0.0012},
-    "Acrobot-v1": {"LINK_MASS_1": 0.8, "LINK_MASS_2": 0.9, "LINK_MOI": 0.8},
-    "MountainCar-v0": {"force": 0.0012, "gravity": 0.0027},
+    "Acrobot-v1": {"LINK_MASS_1": 0.8, "LINK_MASS_2": 1.15, "LINK_LENGTH_1": 0.9, "LINK_MOI": 1.1},
+    "MountainCar-v0": {"force": 0.0011, "gravity": 0.003},
 }
 
 

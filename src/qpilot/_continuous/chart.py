@@ -27,22 +27,25 @@ AXIS = np.dtype(
     ]
 )
 
-SAMPLE = 2_000  # observations that are searched for pairs
-OFF_CIRCLE = 0.1  # the RMS distance from its circle that sensor noise may give a pair, in radii
-THINNESS = 0.1  # and that distance, as a share of the distance from the best straight line
+SAMPLE = 1_000  # transitions that are searched for pairs
+# A pair's RMS distance from its circle, as a share of its distance from the best straight line, is at most:
+EXACT, NOISY = 0.002, 0.5  # the second only if that distance is white, as sensor noise is and a state is not
+OFF_CIRCLE = 0.15  # and at most this many radii
 OPEN_ARC = 0.25  # of a turn: an angle that leaves less than this unvisited is taken to go all the way round
+STOPPED = 3, 0.002  # the fewest steps that end at a stop, as a count and as a share
 WRAP = 0.7  # of its range: a number that jumps this far, and hardly ever half as far, has wrapped
 
 
 @dataclass(frozen=True, eq=False)
 class Chart:
     axes: Any  # of AXIS
+    stops: Bools  # (axes, 2): whether a coordinate is held at its lowest value, and at its highest
 
     @staticmethod
     def of(data: Transitions) -> "Chart":
         seen = np.vstack([data.x, data.x_next])
         varying = np.flatnonzero(np.ptp(seen, axis=0) > 0).tolist() or [0]
-        pairs = list(_pairs(seen[:: len(seen) // SAMPLE + 1], varying))
+        pairs = list(_pairs(np.vstack([part[:: len(part) // SAMPLE + 1] for part in (data.x, data.x_next)]), varying))
         paired = {index for pair in pairs for index in pair[:2]}
         singles = [
             (i, -1, (0, 0), (1, 1), _period(data.x[:, i], data.x_next[:, i]))
@@ -50,9 +53,11 @@ class Chart:
             if i not in paired
         ]
         axes = np.array([(*axis, 0, 1) for axis in sorted(pairs + singles)], AXIS)
-        for axis, t in zip(axes, Chart(axes).coordinates(seen).T, strict=True):
+        stops = np.zeros((len(axes), 2), bool)
+        for axis, own, t in zip(axes, stops, Chart(axes, stops).coordinates(seen).T, strict=True):
             axis["middle"], axis["width"] = _extent(t, axis["period"])
-        return Chart(axes)
+            own[:] = [not axis["period"] and _is_stop(t[len(data.x) :] == end) for end in (t.min(), t.max())]
+        return Chart(axes, stops)
 
     def __len__(self) -> int:
         return len(self.axes)
@@ -66,6 +71,11 @@ class Chart:
     def closed(self) -> Bools:
         """Which coordinates go all the way round."""
         return np.asarray(self.axes["period"] == self.axes["width"])
+
+    def is_stopped(self, z: Floats) -> Bools:
+        """Which coordinates are held at a stop."""
+        low, high = self.stops.T
+        return np.asarray(low & (z < -0.5 + 1e-9) | high & (z > 0.5 - 1e-9))
 
     def coordinates(self, observations: Floats) -> Floats:
         z = np.empty((len(observations), len(self)))
@@ -117,7 +127,10 @@ def _pairs(seen: Floats, varying: list[int]) -> Iterator[tuple[Any, ...]]:
 
 
 def _ellipse(points: Floats) -> tuple[float, tuple[float, ...], tuple[float, ...]] | None:
-    """The misfit, centre and radii of a·p² + b·q² + c·p + d·q = 1, if the points lie on such a curve."""
+    """The misfit, centre and radii of a·p² + b·q² + c·p + d·q = 1, if the points lie on such a curve.
+
+    The second half of the points are those that followed the first.
+    """
     mean, scale = points.mean(0), points.std(0)
     if (
         not scale.all() or min(len(np.unique(column)) for column in points.T) < 10
@@ -131,9 +144,11 @@ def _ellipse(points: Floats) -> tuple[float, tuple[float, ...], tuple[float, ...
     centre = -linear / (2 * square)
     radius = np.sqrt(square @ (1 + centre**2) / square)
     circle = (unit - centre) / radius
-    misfit = float(np.std(np.hypot(*circle.T)))
+    lengths = np.hypot(*circle.T)
+    misfit = float(lengths.std())
+    is_white = np.std(np.subtract(*np.split(lengths, 2))) > misfit  # it is √2 times as much for white noise
     off_line = math.sqrt(max(np.linalg.eigvalsh(np.cov(circle.T))[0], 0))
-    if not misfit < min(OFF_CIRCLE, THINNESS * off_line):
+    if not misfit < min(OFF_CIRCLE, (NOISY if is_white else EXACT) * off_line):
         return None
     return misfit, tuple(mean + scale * centre), tuple(scale * radius)
 
@@ -146,6 +161,11 @@ def _period(t: Floats, t_next: Floats) -> float:
         return 0.0
     # A jump is the period less one step's travel, and the step before it travelled about as far.
     return float(max(span, np.median(jumps[wraps] + jumps[wraps - 1] % span)))
+
+
+def _is_stop(is_there: Bools) -> bool:
+    """Whether steps end on the very same extreme value, time and again."""
+    return bool(np.count_nonzero(is_there) >= max(STOPPED[0], STOPPED[1] * len(is_there)))
 
 
 def _extent(t: Floats, period: float) -> tuple[float, float]:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import stdtrit
+from scipy.special import bdtr, stdtrit
 
 from qpilot._continuous.network import Network
 from qpilot._continuous.table import GridTable
@@ -61,6 +61,10 @@ def paired_lead(returns: list[float], others: list[float]) -> tuple[float, float
 
 
 def is_better(returns: list[float], others: list[float]) -> bool:
-    """Student's test, one-sided."""
-    lead, error = paired_lead(returns, others)
-    return bool(lead > stdtrit(len(returns) - 1, CONFIDENCE) * error)
+    """Whether the mean is higher, and Student's test or the sign test says that this is no luck.
+
+    The first is blind where a few of the others are disasters, and the second where most episodes tie.
+    """
+    (lead, error), leads = paired_lead(returns, others), np.subtract(returns, others)
+    signs = bdtr(np.count_nonzero(leads < 0), np.count_nonzero(leads), 0.5)
+    return bool(lead > 0 and (lead > stdtrit(len(leads) - 1, CONFIDENCE) * error or signs < 1 - CONFIDENCE))

@@ -16,10 +16,11 @@ MARGIN = 0.1  # by which the grid reaches past the data on each side, as a share
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """A place is a point measured in cells from the first node: (z − first) / spacing."""
+    """Equally spaced nodes. Along a closed axis, the first follows the last."""
 
     counts: Ints
     closed: Bools
+    stops: Bools  # (axes, 2): the sides that the state cannot pass, and that need no margin
 
     @property
     def size(self) -> int:
@@ -27,11 +28,11 @@ class Grid:
 
     @cached_property
     def first(self) -> Floats:
-        return np.where(self.closed, -0.5, -0.5 - MARGIN)
+        return np.where(self.closed | self.stops[:, 0], -0.5, -0.5 - MARGIN)
 
     @cached_property
     def spacing(self) -> Floats:
-        return np.where(self.closed, 1 / self.counts, (1 + 2 * MARGIN) / (self.counts - 1))
+        return np.where(self.closed, 1 / self.counts, (1 + MARGIN * (~self.stops).sum(1)) / (self.counts - 1))
 
     @cached_property
     def lines(self) -> list[Floats]:
@@ -39,7 +40,7 @@ class Grid:
         return [z + h * np.arange(n) for z, h, n in zip(self.first, self.spacing, self.counts, strict=True)]
 
     def along(self, axes: Any) -> "Grid":
-        return Grid(self.counts[axes], self.closed[axes])
+        return Grid(self.counts[axes], self.closed[axes], self.stops[axes])
 
     def nearest(self, z: Floats) -> Ints:
         """The number of the node that is nearest to each point."""

@@ -4,6 +4,7 @@ Nothing in it depends on how long the run is to be, so a resumed run repeats an 
 """
 
 import math
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -68,9 +69,11 @@ class Learner:
     def act(self, x: Floats) -> Floats:
         if player := self.contest.player:
             return player.q.greedy(x)
-        q: QFunction | None = self.descent.online if self.descent else self.explorer
-        epsilon = max(LEAST_EPSILON, RANDOM_SPAN / self.steps) if self.descent else EPSILON
-        return self.actions.draw(self.rng) if q is None or self.rng.random() < epsilon else q.greedy(x)
+        if self.explorer and self.rng.random() > EPSILON:
+            return self.explorer.greedy(x)
+        if self.descent and not self.explorer and self.rng.random() > max(LEAST_EPSILON, RANDOM_SPAN / self.steps):
+            return self.descent.online.greedy(x)
+        return self.actions.draw(self.rng)
 
     def observe(
         self, x: Floats, action: Floats, reward: float, x_next: Floats, ended: bool, cut: bool
@@ -79,10 +82,10 @@ class Learner:
         self.memory.add(x, action, reward, x_next, ended)
         self.episode.append(action)
         self.earned += reward
-        if self.descent is None and self.steps >= self.next_plan and not self.contest.player:
+        if self.steps >= self.next_plan and not self.contest.player:
             self._plan()
         if self.descent and self.steps % BURST == 0:
-            self._descend(self.descent)
+            self._descend(self.descent, self.rng)
         if ended or cut:
             self._end_episode()
 
@@ -93,25 +96,25 @@ class Learner:
         """The champion or, in a run too short for a contest, the policy of all the data."""
         if self.contest.champion:
             return self.contest.champion
-        q = (
-            self._table()
-            or (self.descent or Descent.start(self.memory.transitions, self.actions, self._own_rng())).policy
-        )
-        return Entrant(q, self.steps)
+        if table := self._table():
+            return Entrant(table, self.steps)
+        rng = np.random.default_rng(self.seed)  # the run's own random numbers must stay as they are
+        descent = deepcopy(self.descent) or Descent.start(self.memory.transitions, self.actions, rng)
+        self._descend(descent, rng)
+        return Entrant(descent.policy, self.steps)
 
     def _plan(self) -> None:
         data = self.memory.transitions
-        chart = grid_chart(data, self.actions)
+        chart = grid_chart(data, self.actions) if self.steps < KEPT else None
         self.next_plan = max(self.steps + FIRST_PLAN, int(PLANS_APART * self.steps))
-        if self.steps >= (FIRST_DESCENT if chart is None else KEPT):
-            self.explorer, self.descent = None, Descent.start(data, self.actions, self.rng)
-        elif chart is not None:
-            self.explorer = Plan.rough(Model.fit(data, chart, self.actions)).curious(data, self.gamma)
+        self.explorer = chart and Plan.rough(Model.fit(data, chart, self.actions)).curious(data, self.gamma)
+        if not (chart or self.descent) and self.steps >= FIRST_DESCENT:
+            self.descent = Descent.start(data, self.actions, self.rng)
 
-    def _descend(self, descent: Descent) -> None:
+    def _descend(self, descent: Descent, rng: np.random.Generator) -> None:
         owed = min(self.steps, FULL_PACE) / 2 + FULL_PACE / 2 * math.log(max(self.steps / FULL_PACE, 1))
         descent.train(
-            self.memory.transitions, self.actions, self.gamma, int(owed) - descent.updates, self.rng
+            self.memory.transitions, self.actions, self.gamma, int(owed) - descent.updates, rng
         )
 
     def _end_episode(self) -> None:
@@ -141,7 +144,3 @@ class Learner:
             return None
         plan = Plan.fine(Model.fit(data, chart, self.actions))
         return plan.cautious(self.gamma) if plan.has_aim or not needs_aim else None
-
-    def _own_rng(self) -> np.random.Generator:
-        """For what must leave the run's own random numbers as they are."""
-        return np.random.default_rng(self.seed)

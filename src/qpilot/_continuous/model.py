@@ -10,9 +10,10 @@ from qpilot._continuous.chart import Chart
 from qpilot._continuous.grid import Grid
 from qpilot._continuous.memory import Transitions
 from qpilot._continuous.regression import CENTRES, Groups, Regression, regress, spread
-from qpilot._types import Bools, Floats
+from qpilot._types import Bools, Floats, Ints
 
 MAX_FITTED = 6_000  # transitions
+LEAST_SHARE = 0.25  # of the rows that a fit keeps when it leaves out stops or endings; or else it keeps all
 CELLS = 12  # along each axis, of the boxes among which a larger memory is thinned evenly
 
 
@@ -34,12 +35,21 @@ class Model:
         z, z_next = chart.coordinates(data.x), chart.coordinates(data.x_next)
         inputs = actions.features(data.action) + [chart.features(i, z[:, i]) for i in range(len(chart))]
         order = spread(np.hstack(inputs), CENTRES, rng)
-        changes = [regress(inputs, change, order) for change in chart.change(z, z_next).T]
 
-        usual = ~data.terminated if data.terminated.mean() < 0.5 else np.ones(len(z), bool)
-        given, earned = [group[usual] for group in inputs], data.reward[usual]
-        share = (earned - earned.min()) / (np.ptp(earned) or 1)  # so that a rare reward is among the centres
-        reward = regress(given, earned, spread(np.column_stack([*given, 2 * share]), CENTRES, rng))
+        def fitted(target: Floats, rows: Bools, order: Ints) -> Regression:
+            if rows.mean() < LEAST_SHARE:
+                return regress(inputs, target, order)
+            renumbered = rows.cumsum()[order[rows[order]]] - 1
+            return regress([group[rows] for group in inputs], target[rows], renumbered)
+
+        # A stop would put a kink in the fit, so the grid's edge takes its place.
+        free = ~chart.is_stopped(z_next)
+        changes = [fitted(change, free[:, i], order) for i, change in enumerate(chart.change(z, z_next).T)]
+
+        usual = ~data.terminated
+        earned = data.reward[usual] if usual.mean() >= LEAST_SHARE else data.reward
+        share = (data.reward - earned.min()) / (np.ptp(earned) or np.inf)  # so that a rare reward is a centre
+        reward = fitted(data.reward, usual, spread(np.column_stack([*inputs, 2 * share]), CENTRES, rng))
         prize = np.zeros(len(z))
         prize[data.terminated] = data.reward[data.terminated] - reward.at(
             [g[data.terminated] for g in inputs]

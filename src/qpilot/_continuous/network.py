@@ -9,6 +9,7 @@ So the best action is found one number at a time. A choice is the case of one nu
 
 import math
 from collections.abc import Iterator
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -42,6 +43,10 @@ class Network:
 
     def __str__(self) -> str:
         return f"a network of {len(self.weights):,} weights"
+
+    def __deepcopy__(self, memo: object) -> "Network":
+        """A plain copy would part the layers from the weights that they are views of."""
+        return replace(self, weights=self.weights.copy())
 
     @cached_property
     def layers(self) -> list[tuple[Any, Any]]:
@@ -106,11 +111,11 @@ class Descent:
         reward_scale = float(data.reward.std() or abs(data.reward[0]) or 1)
         scale = np.where(spread > 1e-9 * abs(data.x).max(0), spread, 1)
         online = Network(data.x.mean(0), scale, reward_scale, levels, weights.astype(np.float32))
-        return Descent(online, _copy(online), np.zeros((2, len(weights)), np.float32))
+        return Descent(online, deepcopy(online), np.zeros((2, len(weights)), np.float32))
 
     @property
     def policy(self) -> Network:
-        return _copy(self.target)
+        return deepcopy(self.target)
 
     def train(
         self,
@@ -126,7 +131,7 @@ class Descent:
         `caution` weighs the penalty of conservative Q-learning, log Σ_b exp A(x, b) − A(x, a).
         """
         online, target = self.online, self.target
-        gradient = _copy(online)
+        gradient = deepcopy(online)
         for x, action, earned, x_ahead, discount in _batches(data, gamma, updates, rng):
             preferred = online.advantages(online.forward(x_ahead)[-1]).argmax(-1)
             wanted = earned / online.reward_scale + discount * target.q(
@@ -160,10 +165,6 @@ class Descent:
 
 def _widths(observed: int, levels: Floats) -> list[int]:
     return [observed, WIDTH, WIDTH, 1 + levels.size]
-
-
-def _copy(network: Network) -> Network:
-    return replace(network, weights=network.weights.copy())
 
 
 def _batches(

@@ -47,10 +47,10 @@ class Plan:
         tried = combinations(self.levels)
         count = min((pairs / len(tried)) ** (1 / d), most)
         counts = np.clip(NOISE_CELLS / np.maximum(model.noise, 1e-9), min(11, count), count).astype(np.int64)
-        self.model, self.grid = model, Grid(counts, model.chart.closed)
+        self.model, self.grid = model, Grid(counts, model.chart.closed, model.chart.stops)
         z_next, reward = model.on_grid(self.grid, tried)
         low, high = model.reward_range
-        self.reward = reward.clip(low - (high - low), high + (high - low) / 2).astype(np.float32)
+        self.reward = reward.clip(2 * low - high, high).astype(np.float32)  # ripples must not pass for a goal
         self.moves = self.grid.interpolation(z_next)
         self.ending, self.prize = endings(self.grid, model.z_next, model.ended, model.prize)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import Any
 
@@ -62,7 +63,7 @@ class Chart:
     def __len__(self) -> int:
         return len(self.axes)
 
-    @property
+    @cached_property
     def periods(self) -> Floats:
         """Of each coordinate, or 0."""
         return np.asarray(self.axes["period"] / self.axes["width"])
@@ -79,7 +80,7 @@ class Chart:
 
     def coordinates(self, observations: Floats) -> Floats:
         z = np.empty((len(observations), len(self)))
-        _locate_all(self.axes, np.ascontiguousarray(observations), z)
+        _locate(self.axes, np.ascontiguousarray(observations), z)
         return z
 
     def change(self, z: Floats, z_next: Floats) -> Floats:
@@ -96,24 +97,18 @@ class Chart:
 
 
 @kernel
-def locate(axes: Any, x: Floats, z: Floats) -> None:
-    for i in range(len(axes)):
-        axis = axes[i]
-        t = x[axis.first]
-        if axis.second >= 0:
-            t = math.atan2(
-                (x[axis.second] - axis.centre[1]) / axis.radius[1], (t - axis.centre[0]) / axis.radius[0]
-            )
-        t -= axis.middle
-        if axis.period:
-            t -= axis.period * np.floor(t / axis.period + 0.5)
-        z[i] = t / axis.width
-
-
-@kernel
-def _locate_all(axes: Any, observations: Floats, z: Floats) -> None:
+def _locate(axes: Any, x: Floats, z: Floats) -> None:
     for row in range(len(z)):
-        locate(axes, observations[row], z[row])
+        for i in range(len(axes)):
+            axis = axes[i]
+            t = x[row, axis.first]
+            if axis.second >= 0:
+                sine = (x[row, axis.second] - axis.centre[1]) / axis.radius[1]
+                t = math.atan2(sine, (t - axis.centre[0]) / axis.radius[0])
+            t -= axis.middle
+            if axis.period:
+                t -= axis.period * np.floor(t / axis.period + 0.5)
+            z[row, i] = t / axis.width
 
 
 def _pairs(seen: Floats, varying: list[int]) -> Iterator[tuple[Any, ...]]:

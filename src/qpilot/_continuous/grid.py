@@ -1,60 +1,81 @@
 """A grid over a chart's coordinates, and linear interpolation between its nodes."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
+from scipy.linalg import expm
+from scipy.ndimage import gaussian_filter1d
 from scipy.sparse import csr_array
 
+from qpilot._continuous.chart import Chart
 from qpilot._jit import kernel
 from qpilot._types import Bools, Floats, Ints
 
 MARGIN = 0.1  # by which the grid reaches past the data on each side, as a share of their range
+EVEN_SHARE = 0.5  # of the nodes along an axis are spread evenly, and the rest as the data are
+BINS, SMOOTHING = 100, 2  # of the data's histogram, and the width in bins over which it is smoothed
 
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Equally spaced nodes. Along a closed axis, the first follows the last."""
+    """Along a closed axis the first node follows the last, and `edges` lists it again, a turn later."""
 
-    counts: Ints
+    edges: Floats  # (axes, count + 1): the coordinate of each node
     closed: Bools
-    stops: Bools  # (axes, 2): the sides that the state cannot pass, and that need no margin
+
+    @staticmethod
+    def over(chart: Chart, z: Floats, count: int) -> "Grid":
+        """`count` nodes along each axis, which lie closer where the points z do."""
+        edges = np.empty((len(chart), count + 1))
+        for axis, (closed, stops) in enumerate(zip(chart.closed, chart.stops, strict=True)):
+            ends = (0.5 + MARGIN * ~(stops | closed)) * [-1, 1]
+            found, bins = np.histogram(z[:, axis], BINS, tuple(ends))
+            density = gaussian_filter1d(found / found.sum(), SMOOTHING, mode="wrap" if closed else "reflect")
+            shares = np.append(0, np.cumsum((1 - EVEN_SHARE) * density + EVEN_SHARE / BINS))
+            edges[axis] = np.interp(np.arange(count + 1) / (count if closed else count - 1), shares, bins)
+        return Grid(edges, chart.closed)
+
+    @property
+    def lines(self) -> Floats:
+        return self.edges[:, :-1]
+
+    @cached_property
+    def counts(self) -> tuple[int, ...]:
+        return (self.lines.shape[1],) * len(self.lines)
 
     @property
     def size(self) -> int:
-        return int(self.counts.prod())
+        return int(self.lines.shape[1] ** len(self.lines))
 
-    @cached_property
-    def first(self) -> Floats:
-        return np.where(self.closed | self.stops[:, 0], -0.5, -0.5 - MARGIN)
-
-    @cached_property
-    def spacing(self) -> Floats:
-        return np.where(self.closed, 1 / self.counts, (1 + MARGIN * (~self.stops).sum(1)) / (self.counts - 1))
-
-    @cached_property
-    def lines(self) -> list[Floats]:
-        """The coordinate of each node along each axis."""
-        return [z + h * np.arange(n) for z, h, n in zip(self.first, self.spacing, self.counts, strict=True)]
-
-    def along(self, axes: Any) -> "Grid":
-        return Grid(self.counts[axes], self.closed[axes], self.stops[axes])
+    def along(self, axes: list[int]) -> "Grid":
+        return Grid(self.edges[axes], self.closed[axes])
 
     def nearest(self, z: Floats) -> Ints:
         """The number of the node that is nearest to each point."""
-        nodes = np.rint((z - self.first) / self.spacing).astype(np.int64)
+        middles = (self.edges[:, :-1] + self.edges[:, 1:]) / 2
+        nodes = tuple(line.searchsorted(own) for line, own in zip(middles, z.T, strict=True))
         modes: Any = tuple("wrap" if closed else "clip" for closed in self.closed)
-        return np.asarray(np.ravel_multi_index(tuple(nodes.T), tuple(self.counts), modes))
+        return np.asarray(np.ravel_multi_index(nodes, self.counts, modes))
 
     def interpolation(self, z: Floats) -> csr_array:
         """The matrix that takes values at the nodes to values at these points."""
-        width = len(self.counts) + 1
+        width = len(self.edges) + 1
         corners, weights = np.empty((len(z), width), np.int32), np.empty((len(z), width), np.float32)
-        _simplices(z, self.first, self.spacing, self.counts, self.closed, corners, weights)
+        _simplices(z, self.edges, self.closed, corners, weights)
         starts = np.arange(0, corners.size + 1, width, dtype=np.int32)
         return csr_array((weights.ravel(), corners.ravel(), starts), shape=(len(z), self.size))
+
+    def blur(self, axis: int, deviation: float) -> Any:
+        """The matrix that averages values along an axis over normal noise: exp(σ²/2 · ∂²/∂z²)."""
+        after = np.diff(self.edges[axis])
+        before, nodes = np.roll(after, 1), np.arange(len(after))
+        rates = np.zeros((len(nodes), len(nodes)))
+        for step, gap in ((1, after), (-1, before)):  # past the end of an open axis, the gap is 0
+            rates[nodes, (nodes + step) % len(nodes)] = (gap > 0) / np.where(gap > 0, gap * (after + before), 1)
+        matrix = expm(deviation**2 * (rates - np.diag(rates.sum(1))))
+        return np.where(matrix > 1e-9, matrix, 0).astype(np.float32)
 
     def distance(self, z: Floats) -> Floats:
         """From each node to the nearest node that one of these points is nearest to."""
@@ -76,33 +97,25 @@ class Grid:
 
 
 @kernel
-def simplex(
-    z: Floats,
-    first: Floats,
-    spacing: Floats,
-    counts: Ints,
-    closed: Bools,
-    corners: Any,
-    weights: Any,
-    work: Any,
-) -> None:
+def simplex(z: Floats, edges: Floats, closed: Bools, corners: Any, weights: Any, work: Any) -> None:
     """The d + 1 corners of the simplex of Kuhn's triangulation that holds z, and their weights.
 
     From the cell's lowest corner, it steps along each axis in turn, starting with that along which z lies farthest.
     """
-    d, corner, stride = len(counts), 0, 1
+    d, count, corner, stride = len(edges), edges.shape[1] - 1, 0, 1
     for axis in range(d - 1, -1, -1):
-        count, place = counts[axis], (z[axis] - first[axis]) / spacing[axis]
-        if closed[axis]:
-            place -= count * np.floor(place / count)
-        place = min(max(place, 0.0), count if closed[axis] else count - 1)
-        cell = min(math.floor(place), count - 1 if closed[axis] else count - 2)
+        t = z[axis] - np.floor(z[axis] + 0.5) if closed[axis] else z[axis]
+        cell, cells = 0, count if closed[axis] else count - 1
+        while cells > 1:
+            half = cells // 2
+            cell, cells = cell + half * (edges[axis, cell + half] <= t), cells - half
+        fraction = min(max((t - edges[axis, cell]) / (edges[axis, cell + 1] - edges[axis, cell]), 0.0), 1.0)
         corner += cell * stride
         slot = axis  # an insertion sort of the fractions, with the step in the node's number that each makes
-        while slot < d - 1 and work[0, slot + 1] > place - cell:
+        while slot < d - 1 and work[0, slot + 1] > fraction:
             work[0, slot], work[1, slot] = work[0, slot + 1], work[1, slot + 1]
             slot += 1
-        work[0, slot], work[1, slot] = place - cell, stride if cell < count - 1 else -cell * stride
+        work[0, slot], work[1, slot] = fraction, stride if cell < count - 1 else -cell * stride
         stride *= count
     left = 1.0
     for i in range(d):
@@ -112,9 +125,7 @@ def simplex(
 
 
 @kernel
-def _simplices(
-    z: Floats, first: Floats, spacing: Floats, counts: Ints, closed: Bools, corners: Any, weights: Any
-) -> None:
-    work = np.empty((2, len(counts)))
+def _simplices(z: Floats, edges: Floats, closed: Bools, corners: Any, weights: Any) -> None:
+    work = np.empty((2, len(edges)))
     for row in range(len(z)):
-        simplex(z[row], first, spacing, counts, closed, corners[row], weights[row], work)
+        simplex(z[row], edges, closed, corners[row], weights[row], work)

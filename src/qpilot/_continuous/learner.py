@@ -11,6 +11,7 @@ import numpy as np
 
 from qpilot._continuous.actions import Actions
 from qpilot._continuous.contest import Contest, Entrant, QFunction
+from qpilot._continuous.holding import with_hold
 from qpilot._continuous.memory import KEPT, Memory
 from qpilot._continuous.model import Model
 from qpilot._continuous.network import Descent
@@ -143,4 +144,4 @@ class Learner:
         if (chart := grid_chart(data, self.actions)) is None:
             return None
         plan = Plan.fine(Model.fit(data, chart, self.actions))
-        return plan.cautious(self.gamma) if plan.has_aim or not needs_aim else None
+        return with_hold(plan, plan.cautious(self.gamma), self.gamma) if plan.has_aim or not needs_aim else None

@@ -21,6 +21,11 @@ class Transitions(NamedTuple):
     x_next: Floats
     terminated: Bools
 
+    @property
+    def is_start(self) -> Bools:
+        """Which rows do not follow from the row before."""
+        return np.append(True, self.terminated[:-1] | (self.x[1:] != self.x_next[:-1]).any(1))
+
     def rows(self, which: Any) -> "Transitions":
         return Transitions(*(column[which] for column in self))
 

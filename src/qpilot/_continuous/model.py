@@ -24,6 +24,7 @@ class Model:
     changes: list[Regression]  # one for each coordinate
     reward: Regression  # of a step that does not end the episode
     reward_range: tuple[float, float]
+    starts: Floats  # of the episodes
     z_next: Floats  # of the transitions that were fitted
     ended: Bools
     prize: Floats  # what a last step earned beyond `reward`, and 0 for any other
@@ -31,20 +32,21 @@ class Model:
     @staticmethod
     def fit(data: Transitions, chart: Chart, actions: Actions) -> "Model":
         rng = np.random.default_rng(len(data.x))
+        starts = chart.coordinates(data.x[data.is_start])
         data = data.rows(_thinned(chart.coordinates(data.x), rng))
         z, z_next = chart.coordinates(data.x), chart.coordinates(data.x_next)
-        inputs = actions.features(data.action) + [chart.features(i, z[:, i]) for i in range(len(chart))]
+        inputs = _inputs(chart, actions, z, data.action)
         order = spread(np.hstack(inputs), CENTRES, rng)
 
-        def fitted(target: Floats, rows: Bools, order: Ints) -> Regression:
+        def fitted(target: Floats, rows: Bools, order: Ints, is_trimmed: bool = False) -> Regression:
             if rows.mean() < LEAST_SHARE:
-                return regress(inputs, target, order)
+                return regress(inputs, target, order, is_trimmed)
             renumbered = rows.cumsum()[order[rows[order]]] - 1
-            return regress([group[rows] for group in inputs], target[rows], renumbered)
+            return regress([group[rows] for group in inputs], target[rows], renumbered, is_trimmed)
 
         # A stop would put a kink in the fit, so the grid's edge takes its place.
         free = ~chart.is_stopped(z_next)
-        changes = [fitted(change, free[:, i], order) for i, change in enumerate(chart.change(z, z_next).T)]
+        changes = [fitted(change, free[:, i], order, True) for i, change in enumerate(chart.change(z, z_next).T)]
 
         usual = ~data.terminated
         earned = data.reward[usual] if usual.mean() >= LEAST_SHARE else data.reward
@@ -55,13 +57,18 @@ class Model:
             [g[data.terminated] for g in inputs]
         )
         return Model(
-            chart, actions, changes, reward, (earned.min(), earned.max()), z_next, data.terminated, prize
+            chart, actions, changes, reward, (earned.min(), earned.max()), starts, z_next, data.terminated, prize
         )
 
     @property
     def noise(self) -> Floats:
         """The standard deviation of each coordinate's change."""
         return np.array([change.noise for change in self.changes])
+
+    def at(self, z: Floats, actions: Floats) -> tuple[Floats, Floats]:
+        """The mean change and the reward, for rows of coordinates and of actions."""
+        inputs = _inputs(self.chart, self.actions, z, actions)
+        return np.column_stack([change.at(inputs) for change in self.changes]), self.reward.at(inputs)
 
     def on_grid(self, grid: Grid, actions: Floats) -> tuple[Floats, Any]:
         """The next coordinates, as a row for each action and node, and the rewards, as (actions, nodes)."""
@@ -71,6 +78,10 @@ class Model:
         for axis, line in enumerate(np.meshgrid(*grid.lines, indexing="ij", sparse=True)):
             z_next[..., axis] = self.changes[axis].on_grid(factors).reshape(z_next.shape[:-1]) + line
         return z_next.reshape(-1, len(self.chart)), self.reward.on_grid(factors).reshape(len(actions), -1)
+
+
+def _inputs(chart: Chart, actions: Actions, z: Floats, taken: Floats) -> Groups:
+    return actions.features(taken) + [chart.features(axis, z[:, axis]) for axis in range(len(chart))]
 
 
 def _thinned(z: Floats, rng: np.random.Generator) -> Any:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.ndimage import correlate1d
 
 from qpilot._continuous.actions import Actions, combinations
 from qpilot._continuous.chart import Chart
@@ -20,11 +19,11 @@ MAX_AXES = 4
 MAX_ACTIONS = 27  # combinations of levels
 # The most pairs of a node and an action, and the most nodes along one axis.
 CAUTIOUS_SIZE, CURIOUS_SIZE = (600_000, 151), (60_000, 51)
-NOISE_CELLS = 0.75  # a cell is made wide enough that one step's noise is at most this much of it
+FELT_NOISE = 0.2  # of a cell. Interpolation itself spreads a step by more than any lesser noise does
 NOVEL = 0.15  # a state that lies this share of the range from any visited is wholly new
 CURIOUS_GAMMA = 0.98
 FLAT = 0.01  # of its range: a reward that varies less with the state does not say where to go
-BONUS = 0.5  # for a wholly new state, as a share of the range of one step's rewards
+BONUS = 0.5  # for a wholly new state, as a share of what the median step's reward falls short of the best
 EDGE_RISK = 0.3  # the chance that the worst follows a step at the grid's edge
 
 
@@ -45,9 +44,8 @@ class Plan:
         d, actions = len(model.chart), model.actions
         self.levels = actions.levels(7 if actions.size == 1 and d <= 2 else 5 if actions.size * d <= 4 else 3)
         tried = combinations(self.levels)
-        count = min((pairs / len(tried)) ** (1 / d), most)
-        counts = np.clip(NOISE_CELLS / np.maximum(model.noise, 1e-9), min(11, count), count).astype(np.int64)
-        self.model, self.grid = model, Grid(counts, model.chart.closed, model.chart.stops)
+        count = int(min((pairs / len(tried)) ** (1 / d), most))
+        self.model, self.grid = model, Grid.over(model.chart, model.z_next, count)
         z_next, reward = model.on_grid(self.grid, tried)
         low, high = model.reward_range
         self.reward = reward.clip(2 * low - high, high).astype(np.float32)  # ripples must not pass for a goal
@@ -74,15 +72,17 @@ class Plan:
         return self._table(self.reward, gamma, risk)
 
     def curious(self, data: Transitions, gamma: float) -> GridTable:
-        """The table that is also paid for each step among new states: one step's range of rewards, at most."""
-        low, high = self.model.reward_range
+        """The table that is also paid for each step among new states.
+
+        The pay follows the usual reward and not the worst, which would grow with each excursion that it bought.
+        """
         novelty = (self.grid.distance(self.model.chart.coordinates(data.x_next)) / NOVEL).clip(0, 1)
         gamma, none = min(gamma, CURIOUS_GAMMA), np.zeros(self.grid.size)
         if not self.has_aim:
             return self._table(np.zeros_like(self.reward) + novelty, gamma, none)
-        return self._table(
-            self.reward + np.float32(BONUS * ((high - low) or abs(high))) * novelty, gamma, none
-        )
+        low, high = self.model.reward_range
+        bonus = BONUS * float(high - np.median(data.reward) or high - low or abs(high))
+        return self._table(self.reward + bonus * novelty, gamma, none)
 
     def _table(self, reward: Any, gamma: float, risk: Floats) -> GridTable:
         """`risk` is the chance, on arriving at each node, that the worst follows."""
@@ -103,16 +103,15 @@ class Plan:
         )
 
     def _blur(self) -> Callable[[Any], Any]:
-        """The mean over one step's noise, as three points along each axis that have its variance."""
-        grid = self.grid
-        variances = np.minimum(self.model.noise / grid.spacing, NOISE_CELLS) ** 2
+        """The mean over one step's noise."""
+        grid, noise = self.grid, self.model.noise
+        noisy = np.flatnonzero(noise > FELT_NOISE * np.median(np.diff(grid.lines), axis=1))
+        matrices, count = {axis: grid.blur(axis, noise[axis]) for axis in noisy}, grid.counts[0]
 
         def blur(values: Any) -> Any:
-            for axis in np.flatnonzero(variances > 0.05):  # interpolation itself spreads by more
-                v, mode = variances[axis], "wrap" if grid.closed[axis] else "nearest"
-                values = correlate1d(
-                    values.reshape(grid.counts), [v / 2, 1 - v, v / 2], axis, mode=mode
-                ).ravel()
+            for axis, matrix in matrices.items():
+                rows = values.reshape(count**axis, count, -1)
+                values = (rows[..., 0] @ matrix.T if axis == len(noise) - 1 else matrix @ rows).ravel()
             return values
 
         return blur

@@ -23,6 +23,8 @@ EVALUATIONS = 30  # of the likelihood
 LEAST_NOISE = 1e-6  # a variance, as a share of the target's
 PRIOR_SPREAD = 4.0  # of the logarithm of each weight and variance, about its starting value
 JITTER = 1e-7  # keeps the equations of nearby centres solvable
+SHOCK = 5.0
+TRIMS = 3
 NORMAL_MAD = 0.6745  # the median of |e| for a normal e of unit variance
 
 Groups = list[Floats]  # the inputs, as one array of (points, columns) for each group
@@ -60,7 +62,7 @@ class Regression:
         return ((left * self.heights) @ right.T).ravel() + reduce(np.add.outer, lines).ravel() + self.offset
 
 
-def regress(inputs: Groups, target: Floats, order: Ints) -> Regression:
+def regress(inputs: Groups, target: Floats, order: Ints, is_trimmed: bool) -> Regression:
     """`order` lists the points from the most telling, of which the first serve as the sample and the centres."""
     mean, scale = target.mean(), target.std()
     ends = np.cumsum([group.shape[1] for group in inputs])
@@ -68,18 +70,26 @@ def regress(inputs: Groups, target: Floats, order: Ints) -> Regression:
         zeros = np.split(np.zeros(ends[-1]), ends[:-1])
         return Regression(np.ones(len(inputs)), [group[:1] for group in inputs], np.zeros(1), zeros, mean, 0)
     unit, sample = (target - mean) / scale, order[:SAMPLE]
-    *weights, smooth, linear, noise = _likeliest([group[sample] for group in inputs], unit[sample])
+    for _ in range(TRIMS if is_trimmed else 1):
+        (*weights, smooth, linear, noise), surprise = _likeliest([group[sample] for group in inputs], unit[sample])
+        if surprise.max() < SHOCK:
+            break
+        sample = sample[surprise < SHOCK / 2]
 
     centres = [group[order[:CENTRES]] for group in inputs]
     count, w = len(centres[0]), np.array(weights)
     design = np.hstack([_kernel(inputs, centres, w), *inputs, np.ones((len(unit), 1))])
-    normal = design.T @ design
-    normal[:count, :count] += noise / smooth * (design[order[:CENTRES], :count] + JITTER * np.eye(count))
-    diagonal = np.einsum("ii->i", normal)
-    diagonal[count:] += noise / linear
-    diagonal *= 1 + 1e-12
-    fit = scale * cho_solve(cho_factor(normal, check_finite=False), design.T @ unit)
-    left = float(np.median(abs(scale * unit - design @ fit))) / NORMAL_MAD
+    prior = np.eye(design.shape[1]) * noise / linear
+    prior[:count, :count] = noise / smooth * (design[order[:CENTRES], :count] + JITTER * np.eye(count))
+    trust = np.ones(len(unit))
+    for _ in range(TRIMS if len(sample) < min(SAMPLE, len(order)) else 1):
+        rows = design * trust[:, None]
+        normal = rows.T @ rows + prior
+        np.einsum("ii->i", normal)[:] *= 1 + 1e-12
+        fit = cho_solve(cho_factor(normal, check_finite=False), rows.T @ (trust * unit))
+        errors = abs(unit - design @ fit)
+        trust = 1 / np.maximum(1, errors / (SHOCK * max(noise**0.5, np.median(errors) / NORMAL_MAD)))
+    fit, left = scale * fit, scale * float(np.median(errors)) / NORMAL_MAD
     return Regression(w, centres, fit[:count], np.split(fit[count:-1], ends[:-1]), mean + fit[-1], left)
 
 
@@ -106,12 +116,14 @@ def _kernel(points: Groups, centres: Groups, weights: Floats) -> Floats:
     return np.asarray(np.exp(exponent.clip(-40, 0, out=exponent), out=exponent))  # subnormal numbers are slow
 
 
-def _likeliest(inputs: Groups, y: Floats) -> Floats:
-    """The weights, and the smooth, linear and noise variances."""
+def _likeliest(inputs: Groups, y: Floats) -> tuple[Floats, Floats]:
+    """The weights, and the smooth, linear and noise variances; and each point's surprise when it is left out."""
     n, flat = len(y), np.hstack(inputs)
     distances = np.array([cdist(group, group, "sqeuclidean").ravel() for group in inputs]) / 2
     products = flat @ flat.T + 1
     start = np.log([1.0] * len(inputs) + [1, 1, 0.01])
+
+    surprise = np.zeros(n)
 
     def cost(logs: Floats) -> tuple[float, Floats]:
         """−log p(y) = ½ y'K⁻¹y + ½ log |K|, whose gradient is ½ tr((K⁻¹ − αα') dK) with α = K⁻¹y."""
@@ -122,6 +134,7 @@ def _likeliest(inputs: Groups, y: Floats) -> Floats:
         factor = lapack.dpotrf(K.T, lower=True, overwrite_a=True)[0]
         alpha, log_determinant = lapack.dpotrs(factor, y, lower=True)[0], np.log(factor.diagonal()).sum()
         lower = lapack.dpotri(factor, lower=True, overwrite_c=True)[0].T
+        surprise[:] = abs(alpha) / np.sqrt(lower.diagonal())
         np.einsum("ii->i", lower)[:] /= 2
         slope = lower - np.outer(alpha, alpha / 2)  # half of K⁻¹ serves, since every dK is symmetric
         bumps *= slope
@@ -132,6 +145,5 @@ def _likeliest(inputs: Groups, y: Floats) -> Floats:
 
     bounds = np.log([(1e-5, 1e3)] * len(inputs) + [(1e-6, 1e3), (1e-6, 1e2), (LEAST_NOISE, 2)])
     options = {"maxfun": EVALUATIONS, "ftol": 1e-3}
-    return np.asarray(
-        np.exp(minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options).x)
-    )
+    best = minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
+    return np.exp(best.x), surprise

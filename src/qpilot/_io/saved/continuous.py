@@ -13,7 +13,7 @@ from qpilot._continuous.memory import Memory, Transitions
 from qpilot._continuous.network import Descent, Network
 from qpilot._continuous.policy import Policy
 from qpilot._continuous.result import ContinuousResult, Trial
-from qpilot._continuous.table import GridTable
+from qpilot._continuous.table import GridTable, Hold
 from qpilot._io.saved import tables
 from qpilot._io.saved.schema import Record
 
@@ -24,18 +24,19 @@ def _generator(state: dict[str, Any]) -> np.random.Generator:
     return rng
 
 
-def _grid_table(chart: Chart, grid: Grid, levels: Any, is_real: bool, Q: Any) -> GridTable:
+def _grid_table(chart: Chart, grid: Grid, levels: Any, is_real: bool, Q: Any, hold: Hold | None) -> GridTable:
     """Compiled code checks no bounds, so a damaged file must not reach it."""
     size, count = levels.shape
     if (
         chart.axes.dtype != AXIS
-        or not len(chart) == len(grid.counts) == len(grid.closed)
-        or grid.counts.min() < 2
-        or Q.shape != (np.prod(grid.counts, dtype=float), count**size)
+        or not len(chart) == len(grid.edges) == len(grid.closed)
+        or grid.counts[0] < 2
+        or Q.shape != (grid.size, count**size)
+        or (hold and (hold.gain.shape, hold.goal.shape, hold.action.shape) != ((size, len(chart)), (len(chart),), (size,)))
         or count < (3 if is_real else 1)
     ):
         raise ValueError("the table does not fit its grid")
-    return GridTable(chart, grid, levels, is_real, Q)
+    return GridTable(chart, grid, levels, is_real, Q, hold)
 
 
 RECORDS = (
@@ -43,8 +44,9 @@ RECORDS = (
     Record("choice", Choice, "values"),
     Record("range", Range, "low high shape dtype"),
     Record("chart", Chart, "axes stops"),
-    Record("grid", Grid, "counts closed stops"),
-    Record("grid-table", GridTable, "chart grid levels is_real Q", read=_grid_table),
+    Record("grid", Grid, "edges closed"),
+    Record("hold", Hold, "goal action gain reach"),
+    Record("grid-table", GridTable, "chart grid levels is_real Q hold", read=_grid_table),
     Record("network", Network, "mean scale reward_scale levels weights"),
     Record("descent", Descent, "online target moments updates"),
     Record("policy", Policy, "q actions observed"),

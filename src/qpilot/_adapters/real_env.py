@@ -78,7 +78,7 @@ class RealStepper:
             x_next, reward, terminated, truncated = self._step(action := learner.act(x))
             truncated = truncated or len(learner.episode) + 1 >= self._horizon
             learner.observe(x, action, reward, x_next, terminated, truncated)
-            self._x = None if terminated or truncated else x_next
+            self._x = x_next if learner.episode else None
 
     def trial(self, q: QFunction) -> Trial:
         """Ten episodes in all, or as many as fit into a tenth of the steps learned."""

@@ -46,7 +46,9 @@ class Chart:
     def of(data: Transitions) -> "Chart":
         seen = np.vstack([data.x, data.x_next])
         varying = np.flatnonzero(np.ptp(seen, axis=0) > 0).tolist() or [0]
-        pairs = list(_pairs(np.vstack([part[:: len(part) // SAMPLE + 1] for part in (data.x, data.x_next)]), varying))
+        pairs = list(
+            _pairs(np.vstack([part[:: len(part) // SAMPLE + 1] for part in (data.x, data.x_next)]), varying)
+        )
         paired = {index for pair in pairs for index in pair[:2]}
         singles = [
             (i, -1, (0, 0), (1, 1), _period(data.x[:, i], data.x_next[:, i]))

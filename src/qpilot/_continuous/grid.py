@@ -14,7 +14,7 @@ from qpilot._jit import kernel
 from qpilot._types import Bools, Floats, Ints
 
 MARGIN = 0.1  # by which the grid reaches past the data on each side, as a share of their range
-EVEN_SHARE = 0.5  # of the nodes along an axis are spread evenly, and the rest as the data are
+EVEN_SHARE = 0.6  # of the nodes along an axis are spread evenly, and the rest as the data are
 BINS, SMOOTHING = 100, 2  # of the data's histogram, and the width in bins over which it is smoothed
 
 
@@ -73,7 +73,9 @@ class Grid:
         before, nodes = np.roll(after, 1), np.arange(len(after))
         rates = np.zeros((len(nodes), len(nodes)))
         for step, gap in ((1, after), (-1, before)):  # past the end of an open axis, the gap is 0
-            rates[nodes, (nodes + step) % len(nodes)] = (gap > 0) / np.where(gap > 0, gap * (after + before), 1)
+            rates[nodes, (nodes + step) % len(nodes)] = (gap > 0) / np.where(
+                gap > 0, gap * (after + before), 1
+            )
         matrix = expm(deviation**2 * (rates - np.diag(rates.sum(1))))
         return np.where(matrix > 1e-9, matrix, 0).astype(np.float32)
 

@@ -57,7 +57,9 @@ def _law(model: Model, goal: Floats, levels: Floats, decay: float, rng: np.rando
     return hold
 
 
-def _local_problem(model: Model, goal: Floats, action: Floats, span: Floats, rng: np.random.Generator) -> Problem:
+def _local_problem(
+    model: Model, goal: Floats, action: Floats, span: Floats, rng: np.random.Generator
+) -> Problem:
     """Least squares on the model's own predictions, with each action measured in its range."""
     d, size = len(goal), len(goal) + len(action)
     offsets = rng.uniform(-NEAR, NEAR, (POINTS // 2, size))

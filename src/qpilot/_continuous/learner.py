@@ -13,9 +13,9 @@ from qpilot._continuous.actions import Actions
 from qpilot._continuous.contest import Contest, Entrant, QFunction
 from qpilot._continuous.holding import with_hold
 from qpilot._continuous.memory import KEPT, Memory
-from qpilot._continuous.model import Model
 from qpilot._continuous.network import Descent
-from qpilot._continuous.planner import Plan, grid_chart
+from qpilot._continuous.planner import Plan, grid_model
+from qpilot._continuous.region import lowest_useful
 from qpilot._continuous.table import GridTable
 from qpilot._tabular.schedules import Scheduled, value_at
 from qpilot._types import Floats
@@ -43,6 +43,7 @@ class Learner:
     memory: Memory
     contest: Contest = field(default_factory=Contest)
     explorer: GridTable | None = None
+    lowest: float = -math.inf  # the reward below which the explorer, once off its grid, starts afresh
     descent: Descent | None = None
     next_plan: int = FIRST_PLAN
     next_contest: int = FIRST_CONTEST
@@ -65,21 +66,25 @@ class Learner:
     def start_seed(self) -> int:
         """Of the present episode. Contests reuse the odd ones, and the even ones are met once."""
         player = self.contest.player
-        return self.seed + (2 * len(player.returns) + 1 if player else 2 * self.episodes)
+        return self.seed + (2 * len(player.returns) + 1 if player else 2 * (self.steps - len(self.episode)))
 
     def act(self, x: Floats) -> Floats:
         if player := self.contest.player:
             return player.q.greedy(x)
         if self.explorer and self.rng.random() > EPSILON:
             return self.explorer.greedy(x)
-        if self.descent and not self.explorer and self.rng.random() > max(LEAST_EPSILON, RANDOM_SPAN / self.steps):
+        if (
+            self.descent
+            and not self.explorer
+            and self.rng.random() > max(LEAST_EPSILON, RANDOM_SPAN / self.steps)
+        ):
             return self.descent.online.greedy(x)
         return self.actions.draw(self.rng)
 
     def observe(
         self, x: Floats, action: Floats, reward: float, x_next: Floats, ended: bool, cut: bool
     ) -> None:
-        """`ended` is Gymnasium's terminated, and `cut` its truncated."""
+        """`ended` is Gymnasium's terminated, and `cut` its truncated. If `episode` is then empty, a reset is due."""
         self.memory.add(x, action, reward, x_next, ended)
         self.episode.append(action)
         self.earned += reward
@@ -89,6 +94,13 @@ class Learner:
             self._descend(self.descent, self.rng)
         if ended or cut:
             self._end_episode()
+        elif (
+            reward < self.lowest
+            and self.explorer
+            and not self.contest.player
+            and self.explorer.is_beyond(x_next)
+        ):
+            self.abandon_episode()
 
     def abandon_episode(self) -> None:
         self.episode, self.earned = [], 0.0
@@ -106,17 +118,18 @@ class Learner:
 
     def _plan(self) -> None:
         data = self.memory.transitions
-        chart = grid_chart(data, self.actions) if self.steps < KEPT else None
+        model = grid_model(data, self.actions) if self.steps < KEPT else None
         self.next_plan = max(self.steps + FIRST_PLAN, int(PLANS_APART * self.steps))
-        self.explorer = chart and Plan.rough(Model.fit(data, chart, self.actions)).curious(data, self.gamma)
-        if not (chart or self.descent) and self.steps >= FIRST_DESCENT:
+        self.explorer, self.lowest = (
+            model and Plan.rough(model).curious(data, self.gamma),
+            lowest_useful(data),
+        )
+        if not (model or self.descent) and self.steps >= FIRST_DESCENT:
             self.descent = Descent.start(data, self.actions, self.rng)
 
     def _descend(self, descent: Descent, rng: np.random.Generator) -> None:
         owed = min(self.steps, FULL_PACE) / 2 + FULL_PACE / 2 * math.log(max(self.steps / FULL_PACE, 1))
-        descent.train(
-            self.memory.transitions, self.actions, self.gamma, int(owed) - descent.updates, rng
-        )
+        descent.train(self.memory.transitions, self.actions, self.gamma, int(owed) - descent.updates, rng)
 
     def _end_episode(self) -> None:
         self.episodes += 1
@@ -140,8 +153,9 @@ class Learner:
         self.next_contest = int(PLANS_APART * self.steps)
 
     def _table(self, needs_aim: bool = False) -> GridTable | None:
-        data = self.memory.transitions
-        if (chart := grid_chart(data, self.actions)) is None:
+        if (model := grid_model(self.memory.transitions, self.actions)) is None:
             return None
-        plan = Plan.fine(Model.fit(data, chart, self.actions))
-        return with_hold(plan, plan.cautious(self.gamma), self.gamma) if plan.has_aim or not needs_aim else None
+        plan = Plan.fine(model)
+        if needs_aim and not plan.has_aim:
+            return None
+        return with_hold(plan, plan.cautious(self.gamma), self.gamma)

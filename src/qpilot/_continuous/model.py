@@ -30,9 +30,9 @@ class Model:
     prize: Floats  # what a last step earned beyond `reward`, and 0 for any other
 
     @staticmethod
-    def fit(data: Transitions, chart: Chart, actions: Actions) -> "Model":
+    def fit(data: Transitions, starts: Floats, chart: Chart, actions: Actions) -> "Model":
         rng = np.random.default_rng(len(data.x))
-        starts = chart.coordinates(data.x[data.is_start])
+        starts = chart.coordinates(starts)
         data = data.rows(_thinned(chart.coordinates(data.x), rng))
         z, z_next = chart.coordinates(data.x), chart.coordinates(data.x_next)
         inputs = _inputs(chart, actions, z, data.action)
@@ -46,7 +46,9 @@ class Model:
 
         # A stop would put a kink in the fit, so the grid's edge takes its place.
         free = ~chart.is_stopped(z_next)
-        changes = [fitted(change, free[:, i], order, True) for i, change in enumerate(chart.change(z, z_next).T)]
+        changes = [
+            fitted(change, free[:, i], order, True) for i, change in enumerate(chart.change(z, z_next).T)
+        ]
 
         usual = ~data.terminated
         earned = data.reward[usual] if usual.mean() >= LEAST_SHARE else data.reward
@@ -57,7 +59,15 @@ class Model:
             [g[data.terminated] for g in inputs]
         )
         return Model(
-            chart, actions, changes, reward, (earned.min(), earned.max()), starts, z_next, data.terminated, prize
+            chart,
+            actions,
+            changes,
+            reward,
+            (earned.min(), earned.max()),
+            starts,
+            z_next,
+            data.terminated,
+            prize,
         )
 
     @property

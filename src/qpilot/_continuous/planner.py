@@ -11,6 +11,7 @@ from qpilot._continuous.endings import endings
 from qpilot._continuous.grid import Grid
 from qpilot._continuous.memory import Transitions
 from qpilot._continuous.model import Model
+from qpilot._continuous.region import useful
 from qpilot._continuous.sweeps import swept
 from qpilot._continuous.table import GridTable
 from qpilot._types import Floats
@@ -23,17 +24,19 @@ FELT_NOISE = 0.2  # of a cell. Interpolation itself spreads a step by more than 
 NOVEL = 0.15  # a state that lies this share of the range from any visited is wholly new
 CURIOUS_GAMMA = 0.98
 FLAT = 0.01  # of its range: a reward that varies less with the state does not say where to go
-BONUS = 0.5  # for a wholly new state, as a share of what the median step's reward falls short of the best
+OPENING = 100  # steps
+BONUS = 2  # for a wholly new state, in multiples of what the median opening reward falls short of the best
 EDGE_RISK = 0.3  # the chance that the worst follows a step at the grid's edge
 
 
-def grid_chart(data: Transitions, actions: Actions) -> Chart | None:
-    """The state's coordinates, if a grid can hold them and the actions."""
+def grid_model(data: Transitions, actions: Actions) -> Model | None:
+    """The model of the data, if a grid can hold its states and actions."""
     varying = np.count_nonzero(np.ptp(data.x_next, axis=0))
     if varying > 2 * MAX_AXES or actions.levels(3).shape[1] ** actions.size > MAX_ACTIONS:
         return None
+    starts, data = data.x[data.is_start], useful(data)
     chart = Chart.of(data)
-    return chart if len(chart) <= MAX_AXES else None
+    return Model.fit(data, starts, chart, actions) if len(chart) <= MAX_AXES else None
 
 
 class Plan:
@@ -74,14 +77,15 @@ class Plan:
     def curious(self, data: Transitions, gamma: float) -> GridTable:
         """The table that is also paid for each step among new states.
 
-        The pay follows the usual reward and not the worst, which would grow with each excursion that it bought.
+        The pay is set by the opening rewards and not the worst, which would grow with each excursion that it bought.
+        Where those are as good as any, it is too little to put off an ending that is worth reaching.
         """
         novelty = (self.grid.distance(self.model.chart.coordinates(data.x_next)) / NOVEL).clip(0, 1)
         gamma, none = min(gamma, CURIOUS_GAMMA), np.zeros(self.grid.size)
         if not self.has_aim:
             return self._table(np.zeros_like(self.reward) + novelty, gamma, none)
         low, high = self.model.reward_range
-        bonus = BONUS * float(high - np.median(data.reward) or high - low or abs(high))
+        bonus = float(BONUS * (high - np.median(data.reward[:OPENING])) or (high - low or abs(high)) / 2)
         return self._table(self.reward + bonus * novelty, gamma, none)
 
     def _table(self, reward: Any, gamma: float, risk: Floats) -> GridTable:
@@ -96,7 +100,7 @@ class Plan:
             (self.prize + going * risk * worst).astype(np.float32),
         )
         blur = self._blur()
-        Q = swept(reward, self.moves, lambda V: blur(kept * V + gained), gamma, worst)
+        Q = swept(reward, self.moves, lambda V: blur(kept * V + gained), gamma)
         model = self.model
         return GridTable(
             model.chart, self.grid, self.levels, model.actions.is_real, np.ascontiguousarray(Q.T)

@@ -23,8 +23,8 @@ EVALUATIONS = 30  # of the likelihood
 LEAST_NOISE = 1e-6  # a variance, as a share of the target's
 PRIOR_SPREAD = 4.0  # of the logarithm of each weight and variance, about its starting value
 JITTER = 1e-7  # keeps the equations of nearby centres solvable
-SHOCK = 5.0
-TRIMS = 3
+SHOCK = 5.0  # standard deviations: a point so far from the fit is a collision or a glitch
+TRIMS = 3  # rounds of leaving such points out
 NORMAL_MAD = 0.6745  # the median of |e| for a normal e of unit variance
 
 Groups = list[Floats]  # the inputs, as one array of (points, columns) for each group
@@ -63,7 +63,10 @@ class Regression:
 
 
 def regress(inputs: Groups, target: Floats, order: Ints, is_trimmed: bool) -> Regression:
-    """`order` lists the points from the most telling, of which the first serve as the sample and the centres."""
+    """`order` lists the points from the most telling, of which the first serve as the sample and the centres.
+
+    With `is_trimmed`, a few shocks are left out, where they would otherwise bend the whole fit.
+    """
     mean, scale = target.mean(), target.std()
     ends = np.cumsum([group.shape[1] for group in inputs])
     if scale <= 1e-12 * abs(mean):
@@ -71,7 +74,9 @@ def regress(inputs: Groups, target: Floats, order: Ints, is_trimmed: bool) -> Re
         return Regression(np.ones(len(inputs)), [group[:1] for group in inputs], np.zeros(1), zeros, mean, 0)
     unit, sample = (target - mean) / scale, order[:SAMPLE]
     for _ in range(TRIMS if is_trimmed else 1):
-        (*weights, smooth, linear, noise), surprise = _likeliest([group[sample] for group in inputs], unit[sample])
+        (*weights, smooth, linear, noise), surprise = _likeliest(
+            [group[sample] for group in inputs], unit[sample]
+        )
         if surprise.max() < SHOCK:
             break
         sample = sample[surprise < SHOCK / 2]

@@ -20,7 +20,10 @@ def rehearse(
     all meet the same noise.
     """
     model, grid = plan.model, plan.grid
-    z = np.tile(model.starts[rng.permutation(max(len(model.starts), STARTS))[:STARTS] % len(model.starts)], (len(policies), 1, 1))
+    z = np.tile(
+        model.starts[rng.permutation(max(len(model.starts), STARTS))[:STARTS] % len(model.starts)],
+        (len(policies), 1, 1),
+    )
     lasted, low, high = np.ones(z.shape[:2]), grid.edges[:, 0], grid.edges[:, -1]
     for _ in range(STEPS):
         actions = np.array([policy(own) for policy, own in zip(policies, z, strict=True)])

@@ -11,16 +11,16 @@ HORIZONS = 3  # the sweeps reach this many times 1 / (1 − γ) steps ahead
 MAX_SWEEPS = 2_000
 
 
-def swept(reward: Any, moves: csr_array, arrival: Callable[[Any], Any], gamma: float, floor: float) -> Any:
-    """Q(a, s) ← r(a, s) + Σ_s' P(s' | a, s) · arrival(V)(s'), with V = max_a Q, from V = `floor`.
+def swept(reward: Any, moves: csr_array, arrival: Callable[[Any], Any], gamma: float) -> Any:
+    """Q(a, s) ← r(a, s) + Σ_s' P(s' | a, s) · arrival(V)(s'), with V = max_a Q.
 
     `reward` is (actions, states), and `moves` has a row for each of its entries. `arrival` discounts.
     Between two maxima the greedy actions are held, which is modified policy iteration.
     """
     states = reward.shape[1]
-    V, every = np.full(states, floor, reward.dtype), np.arange(states)
-    sweeps = min(HORIZONS / max(1 - gamma, 1e-9), MAX_SWEEPS)
-    for held in np.linspace(0, 2 * sweeps / ROUNDS, ROUNDS).astype(int):
+    horizon = 1 / max(1 - gamma, HORIZONS / MAX_SWEEPS)
+    V, every = np.full(states, reward.max() * horizon, reward.dtype), np.arange(states)
+    for held in np.linspace(0, 2 * HORIZONS * horizon / ROUNDS, ROUNDS).astype(int):
         Q = reward + (moves @ arrival(V)).reshape(reward.shape)
         greedy = _best(Q) * states + every
         V, earned, followed = Q.ravel()[greedy], reward.ravel()[greedy], moves[greedy]

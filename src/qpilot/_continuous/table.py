@@ -33,7 +33,9 @@ class GridTable:
     def __str__(self) -> str:
         angles = int(np.count_nonzero(self.chart.periods))
         nodes = " × ".join(map(str, self.grid.counts))
-        parts = [f"{angles} angle{'s' * (angles > 1)}"] * (angles > 0) + ["a linear law at the goal"] * bool(self.hold)
+        parts = [f"{angles} angle{'s' * (angles > 1)}"] * (angles > 0) + ["a linear law at the goal"] * bool(
+            self.hold
+        )
         return f"a table on {nodes} nodes" + f", with {' and '.join(parts)}" * bool(parts)
 
     def greedy(self, x: Floats) -> Floats:
@@ -41,6 +43,11 @@ class GridTable:
 
     def value(self, x: Floats) -> float:
         return float((self.grid.interpolation(self.chart.coordinates(x[None])) @ self.Q).max())
+
+    def is_beyond(self, x: Floats) -> bool:
+        """Whether x lies outside the grid."""
+        z = self.chart.coordinates(x[None])[0]
+        return bool(((z < self.grid.edges[:, 0]) | (z > self.grid.edges[:, -1])).any())
 
     def at_coordinates(self, z: Floats) -> Floats:
         """The greedy action for each row."""

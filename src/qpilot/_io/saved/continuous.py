@@ -32,7 +32,11 @@ def _grid_table(chart: Chart, grid: Grid, levels: Any, is_real: bool, Q: Any, ho
         or not len(chart) == len(grid.edges) == len(grid.closed)
         or grid.counts[0] < 2
         or Q.shape != (grid.size, count**size)
-        or (hold and (hold.gain.shape, hold.goal.shape, hold.action.shape) != ((size, len(chart)), (len(chart),), (size,)))
+        or (
+            hold
+            and (hold.gain.shape, hold.goal.shape, hold.action.shape)
+            != ((size, len(chart)), (len(chart),), (size,))
+        )
         or count < (3 if is_real else 1)
     ):
         raise ValueError("the table does not fit its grid")
@@ -60,7 +64,7 @@ RECORDS = (
     Record(
         "continuous-learner",
         Learner,
-        "actions discount seed rng memory contest explorer descent next_plan next_contest episodes episode "
+        "actions discount seed rng memory contest explorer lowest descent next_plan next_contest episodes episode "
         "earned curve",
         lambda learner: {"episode": np.array(learner.episode)},
         lambda episode, **rest: Learner(episode=list(episode), **rest),

@@ -37,7 +37,7 @@ def zoo_settings(task, algorithm):
         if name == "policy_kwargs":
             settings[name] = eval(value)  # the Zoo writes these as Python
         elif str(value).startswith("lin_"):
-            settings[name] = lambda left, start=float(value[4:]): left * start  # noqa: B008
+            settings[name] = lambda left, start=float(value[4:]): left * start
     return settings
 
 

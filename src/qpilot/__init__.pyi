@@ -5,9 +5,11 @@ from ._api.logs import learn_lqr as learn_lqr
 from ._api.logs import learn_output_lqr as learn_output_lqr
 from ._api.navigate import navigate as navigate
 from ._api.navigate import navigate_scenario as navigate_scenario
+from ._api.offline import learn_offline as learn_offline
 from ._api.online import run_online as run_online
 from ._api.play import play as play
 from ._api.tune import tune as tune
+from ._continuous.result import ContinuousResult as ContinuousResult
 from ._errors import InputError as InputError
 from ._errors import NotLearned as NotLearned
 from ._findings import Finding as Finding
@@ -16,6 +18,7 @@ from ._io.saved import load as load
 from ._linear.cost import bryson as bryson
 from ._linear.margins import Margins as Margins
 from ._linear.state_space import StateSpace as StateSpace
+from ._offline.result import OfflineResult as OfflineResult
 from ._online.agent import OnlineLQR as OnlineLQR
 from ._online.result import FailedRun as FailedRun
 from ._online.result import OnlineResult as OnlineResult

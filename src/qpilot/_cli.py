@@ -30,7 +30,7 @@ COMMANDS = {
     "online": ("_jobs.online", "learn an optimal gain while a simulated plant runs"),
     "export": ("_jobs.export", "write a learned controller or policy as C99 and as data"),
     "navigate": ("_jobs.navigate", "teach a robot a shortest path on a map"),
-    "train": ("_jobs.train", "learn a Q-table for a Gymnasium task, or your own"),
+    "train": ("_jobs.train", "learn a policy for a Gymnasium task, your own, or a log"),
     "play": ("_jobs.play", "score a learned policy, and film it"),
     "study": ("_study.job", "compare settings over many seeds"),
 }

@@ -13,7 +13,7 @@ from qpilot._adapters.toy_text import time_limit
 from qpilot._continuous.actions import Actions, Choice, Range
 from qpilot._continuous.contest import QFunction
 from qpilot._continuous.learner import Learner
-from qpilot._continuous.policy import MAX_OBSERVED, as_row
+from qpilot._continuous.policy import MAX_OBSERVED, Policy, as_row
 from qpilot._continuous.result import Trial
 from qpilot._errors import InputError
 from qpilot._tabular import checks
@@ -22,6 +22,7 @@ from qpilot._types import HUGE, Floats
 HORIZON = 1_000  # steps of an episode that has no time limit
 MAX_CHOICES = 1_000
 TRIAL_PAIRS = 5, 100  # the fewest and the most episodes of a closing trial, each with a random one beside it
+LOGGED_DIGITS = 1e-3  # by which rounding in a log may put an action past its bound
 FRESH = 2**30  # from a learner's seed to those of its closing trial
 
 Env = gym.Env[Any, Any]
@@ -53,6 +54,25 @@ def actions_of(env: Env) -> Actions:
 def observed_size(env: Env) -> int:
     size = math.prod(env.observation_space.shape or ())
     return checks.whole("The count of real numbers in an observation", size, 1, MAX_OBSERVED)
+
+
+def fits(policy: Policy, env: Env) -> bool:
+    """Whether the policy can act here. One from a log may know only some of the actions."""
+    seen, space, actions = env.observation_space, env.action_space, policy.actions
+    size = len(seen.spaces) if isinstance(seen, gym.spaces.Tuple) else math.prod(seen.shape or ())
+    extremes = np.array(actions.values if isinstance(actions, Choice) else (actions.low, actions.high), float)
+    if size != policy.observed or extremes[0].size != math.prod(space.shape or ()):
+        return False
+    if isinstance(space, gym.spaces.Box) and _is_real(space):
+        slack = LOGGED_DIGITS * abs(extremes).max()
+        rows = extremes.reshape(len(extremes), -1)
+        return bool((space.low.ravel() - slack <= rows).all() and (rows <= space.high.ravel() + slack).all())
+    return isinstance(actions, Choice) and all(np.array(value)[()] in space for value in actions.values)
+
+
+def in_space(action: Any, space: gym.Space[Any]) -> Any:
+    """A log does not say what shape and type its real actions had, so they are given the environment's."""
+    return np.asarray(action, space.dtype).reshape(space.shape or ()) if _is_real(space) else action
 
 
 class RealStepper:

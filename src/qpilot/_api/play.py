@@ -13,13 +13,16 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from qpilot._adapters import making, spaces, toy_text, user_code
+from qpilot._adapters import making, real_env, spaces, toy_text, user_code
 from qpilot._adapters.numbered import check_outcome, mask_finder
 from qpilot._adapters.task_env import TaskEnv
 from qpilot._api.tasks import Request, open_source
+from qpilot._continuous.policy import Policy
+from qpilot._continuous.result import ContinuousResult
 from qpilot._errors import InputError
 from qpilot._io.film import Film
 from qpilot._io.saved import load
+from qpilot._offline.result import OfflineResult
 from qpilot._progress import progress_bar
 from qpilot._tabular import checks, exact
 from qpilot._tabular.learner import seed_sequence
@@ -143,6 +146,10 @@ def play(
 
 
 def _player(result: Any) -> Player:
+    if isinstance(result, ContinuousResult):
+        return _real_player(result.policy)._replace(recipe=result.recipe, name=result.name)
+    if isinstance(result, OfflineResult):
+        return _real_player(result.policy)
     if not hasattr(result, "table_policy"):
         raise InputError(
             f"play needs a result of `qpilot train`, or a QAgent; not a {type(result).__name__}."
@@ -158,6 +165,10 @@ def _player(result: Any) -> Player:
     if not isinstance(result, TrainResult):
         return Player(policy.act, fits)
     return Player(policy.act, fits, result.learners[0].horizon, result.recipe, result.task, result.name)
+
+
+def _real_player(policy: Policy) -> Player:
+    return Player(lambda x, _: policy.act(x), lambda env: real_env.fits(policy, env), real_env.HORIZON)
 
 
 def _own_request(
@@ -223,7 +234,7 @@ def _episode(
             film.add(described if view is None else view, caption, ended)
         if ended:
             return earned, steps
-        check_outcome(outcome := env.step(action), 5)
+        check_outcome(outcome := env.step(real_env.in_space(action, env.action_space)), 5)
         observation, reward, terminated, truncated, info = outcome
         earned, steps = earned + checks.number("A reward", float(reward)), steps + 1
         ended = terminated or truncated or steps == horizon

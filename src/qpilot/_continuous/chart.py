@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import combinations
 from typing import Any
 
@@ -94,11 +94,11 @@ class Chart:
         """A coordinate as a regression takes it: a column of about unit size, or an angle's cosine and sine."""
         if not (period := self.periods[axis]):
             return 2 * z[:, None]
-        angle = 2 * np.pi * z / period
-        return np.column_stack([np.cos(angle) - 1, np.sin(angle)]) / math.sin(min(np.pi / period, np.pi / 2))
+        angle, size = 2 * np.pi * z / period, math.sin(min(np.pi / period, np.pi / 2))
+        return np.asarray(np.column_stack([np.cos(angle) - 1, np.sin(angle)]) / size)
 
 
-@kernel
+@partial(kernel, boundscheck=True)  # a damaged file could name any place in x
 def _locate(axes: Any, x: Floats, z: Floats) -> None:
     for row in range(len(z)):
         for i in range(len(axes)):

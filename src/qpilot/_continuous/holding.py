@@ -37,9 +37,8 @@ def with_hold(plan: Plan, table: GridTable, gamma: float) -> GridTable:
     except Refusal:  # no law steadies the model there
         return table
     tables = [table, *(replace(table, hold=hold._replace(reach=reach)) for reach in REACHES)]
-    steps = rehearse(plan, [one.at_coordinates for one in tables], rng)
-    earned = sum((lasted * reward).mean(1) for *_, lasted, reward in steps)
-    return tables[int(np.argmax(earned))]
+    returns, unsupported = rehearse(plan, [one.at_coordinates for one in tables], rng)
+    return tables[np.where(unsupported <= unsupported[0], returns.mean(1), -np.inf).argmax()]
 
 
 def _law(model: Model, goal: Floats, levels: Floats, decay: float, rng: np.random.Generator) -> Hold:
@@ -53,7 +52,7 @@ def _law(model: Model, goal: Floats, levels: Floats, decay: float, rng: np.rando
         # The same law, written about the place where it settles.
         shift = settled[:d].clip(-0.5 - goal, 0.5 - goal)
         hold = Hold(goal + shift, action - span * K[:, d] + gain @ shift, np.ascontiguousarray(gain), 0.0)
-        goal, action = hold.goal, hold.action.clip(low, high)
+        goal, action = hold.goal, hold.at_goal.clip(low, high)
     return hold
 
 
@@ -75,4 +74,4 @@ def _local_problem(
     curvatures, directions = np.linalg.eigh(C[np.ix_(others, others)])
     convex = C[np.ix_(others, others)] = directions * curvatures.clip(LEAST_CURVATURE) @ directions.T
     C[d, d] = C[d, others] @ np.linalg.solve(convex, C[others, d])  # the least cost is then 0
-    return Problem(AB, C, 1.0)
+    return Problem(AB, C.astype(float), 1.0)

@@ -120,10 +120,8 @@ class Learner:
         data = self.memory.transitions
         model = grid_model(data, self.actions) if self.steps < KEPT else None
         self.next_plan = max(self.steps + FIRST_PLAN, int(PLANS_APART * self.steps))
-        self.explorer, self.lowest = (
-            model and Plan.rough(model).curious(data, self.gamma),
-            lowest_useful(data),
-        )
+        self.explorer = Plan.rough(model).curious(data, self.gamma) if model else None
+        self.lowest = lowest_useful(data)
         if not (model or self.descent) and self.steps >= FIRST_DESCENT:
             self.descent = Descent.start(data, self.actions, self.rng)
 

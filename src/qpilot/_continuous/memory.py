@@ -57,7 +57,8 @@ class Memory:
             row = kept + (row - kept) % (capacity - kept)
         elif row == len(self.store.x):
             rows = min(2 * row + 256, capacity)
-            self.store = Transitions(*(np.resize(part, (rows, *part.shape[1:])) for part in self.store))
+            grown: list[Any] = [np.resize(part, (rows, *part.shape[1:])) for part in self.store]
+            self.store = Transitions(*grown)
         store = self.store
         store.x[row], store.action[row], store.reward[row] = x, action, reward
         store.x_next[row], store.terminated[row] = x_next, terminated

@@ -25,7 +25,9 @@ class Model:
     reward: Regression  # of a step that does not end the episode
     reward_range: tuple[float, float]
     starts: Floats  # of the episodes
-    z_next: Floats  # of the transitions that were fitted
+    z: Floats  # of the transitions that were fitted
+    taken: Floats
+    z_next: Floats
     ended: Bools
     prize: Floats  # what a last step earned beyond `reward`, and 0 for any other
 
@@ -45,10 +47,13 @@ class Model:
             return regress([group[rows] for group in inputs], target[rows], renumbered, is_trimmed)
 
         # A stop would put a kink in the fit, so the grid's edge takes its place.
-        free = ~chart.is_stopped(z_next)
+        is_unknown = data.terminated & (z == z_next).all(1)  # a log may not say where an episode ended
+        free = ~chart.is_stopped(z_next) & ~is_unknown[:, None]
         changes = [
             fitted(change, free[:, i], order, True) for i, change in enumerate(chart.change(z, z_next).T)
         ]
+        for axis, change in enumerate(changes):
+            z_next[is_unknown, axis] += change.at([group[is_unknown] for group in inputs])
 
         usual = ~data.terminated
         earned = data.reward[usual] if usual.mean() >= LEAST_SHARE else data.reward
@@ -65,6 +70,8 @@ class Model:
             reward,
             (earned.min(), earned.max()),
             starts,
+            z,
+            data.action,
             z_next,
             data.terminated,
             prize,

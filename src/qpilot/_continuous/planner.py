@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from scipy.sparse import diags_array
 
 from qpilot._continuous.actions import Actions, combinations
 from qpilot._continuous.chart import Chart
@@ -14,19 +15,20 @@ from qpilot._continuous.model import Model
 from qpilot._continuous.region import useful
 from qpilot._continuous.sweeps import swept
 from qpilot._continuous.table import GridTable
-from qpilot._types import Floats
+from qpilot._types import Floats, Ints
 
 MAX_AXES = 4
 MAX_ACTIONS = 27  # combinations of levels
 # The most pairs of a node and an action, and the most nodes along one axis.
 CAUTIOUS_SIZE, CURIOUS_SIZE = (600_000, 151), (60_000, 51)
 FELT_NOISE = 0.2  # of a cell. Interpolation itself spreads a step by more than any lesser noise does
+SUPPORT = 0.08  # a logged step speaks for the states within this share of the range, or within two cells
 NOVEL = 0.15  # a state that lies this share of the range from any visited is wholly new
 CURIOUS_GAMMA = 0.98
 FLAT = 0.01  # of its range: a reward that varies less with the state does not say where to go
 OPENING = 100  # steps
 BONUS = 2  # for a wholly new state, in multiples of what the median opening reward falls short of the best
-EDGE_RISK = 0.3  # the chance that the worst follows a step at the grid's edge
+EDGE_RISK = 0.3  # the chance that the worst follows a step at the grid's edge, or far from a log
 
 
 def grid_model(data: Transitions, actions: Actions) -> Model | None:
@@ -54,6 +56,7 @@ class Plan:
         self.reward = reward.clip(2 * low - high, high).astype(np.float32)  # ripples must not pass for a goal
         self.moves = self.grid.interpolation(z_next)
         self.ending, self.prize = endings(self.grid, model.z_next, model.ended, model.prize)
+        self.unsupported: Any = None  # (actions, nodes), from 0 to 1, once the plan keeps to its data
 
     @staticmethod
     def fine(model: Model) -> "Plan":
@@ -68,6 +71,23 @@ class Plan:
         """Whether any state has been seen to be better than another."""
         low, high = self.model.reward_range
         return bool(self.model.ended.any() or np.ptp(self.reward.max(0)) > FLAT * (high - low))
+
+    def level_of(self, actions: Floats) -> Ints:
+        """The number of the combination of levels that is nearest to each action."""
+        size, count = self.levels.shape
+        return np.asarray(
+            np.ravel_multi_index(tuple(self.model.actions.nearest(actions, count).T), (count,) * size)
+        )
+
+    def keep_to_data(self) -> Any:
+        """Let `cautious` fear the worst of an action in a state far from any in which the like was taken."""
+        model, reach = self.model, max(SUPPORT, 2 / self.grid.counts[0])
+        apart = np.diff(self.levels[:, :2]).ravel() * (0.75 if model.actions.is_real else 0)
+        alike = ((abs(model.taken - action) <= apart).all(1) for action in combinations(self.levels))
+        self.unsupported = np.array(
+            [(self.grid.distance(model.z[rows]) / reach - 1).clip(0, 1) for rows in alike]
+        )
+        return self.unsupported
 
     def cautious(self, gamma: float) -> GridTable:
         """The table that keeps within the range of the data."""
@@ -99,8 +119,11 @@ class Plan:
             (going * (1 - risk)).astype(np.float32),
             (self.prize + going * risk * worst).astype(np.float32),
         )
-        blur = self._blur()
-        Q = swept(reward, self.moves, lambda V: blur(kept * V + gained), gamma)
+        moves, blur = self.moves, self._blur()
+        if self.unsupported is not None:
+            lost = EDGE_RISK * self.unsupported
+            reward, moves = reward + lost * np.float32(gamma * worst), diags_array(1 - lost.ravel()) @ moves
+        Q = swept(reward, moves, lambda V: blur(kept * V + gained), gamma)
         model = self.model
         return GridTable(
             model.chart, self.grid, self.levels, model.actions.is_real, np.ascontiguousarray(Q.T)
@@ -110,7 +133,7 @@ class Plan:
         """The mean over one step's noise."""
         grid, noise = self.grid, self.model.noise
         noisy = np.flatnonzero(noise > FELT_NOISE * np.median(np.diff(grid.lines), axis=1))
-        matrices, count = {axis: grid.blur(axis, noise[axis]) for axis in noisy}, grid.counts[0]
+        matrices, count = {axis: grid.blur(axis, noise[axis]) for axis in noisy.tolist()}, grid.counts[0]
 
         def blur(values: Any) -> Any:
             for axis, matrix in matrices.items():

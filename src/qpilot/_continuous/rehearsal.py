@@ -1,6 +1,7 @@
 """Play policies in the fitted model, which costs no steps."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,25 +12,27 @@ STARTS = 16
 STEPS = 200
 
 
-def rehearse(
-    plan: Plan, policies: list[Callable[[Floats], Floats]], rng: np.random.Generator
-) -> Iterator[tuple[Floats, Floats, Floats, Floats]]:
-    """For each step: the coordinates, the actions, the chance that the episode has lasted, and the rewards.
+class Rehearsal(NamedTuple):
+    returns: Floats  # (policies, starts), undiscounted
+    unsupported: Floats  # the share of each policy's steps that the plan's data do not support
 
-    Each has a row for each policy, and a column for each start. A policy maps rows of coordinates to actions, and
-    all meet the same noise.
-    """
+
+def rehearse(plan: Plan, policies: list[Callable[[Floats], Floats]], rng: np.random.Generator) -> Rehearsal:
+    """A policy maps rows of coordinates to actions. All meet the same starts and the same noise."""
     model, grid = plan.model, plan.grid
-    z = np.tile(
-        model.starts[rng.permutation(max(len(model.starts), STARTS))[:STARTS] % len(model.starts)],
-        (len(policies), 1, 1),
-    )
-    lasted, low, high = np.ones(z.shape[:2]), grid.edges[:, 0], grid.edges[:, -1]
+    chosen = rng.permutation(max(len(model.starts), STARTS))[:STARTS] % len(model.starts)
+    z = np.tile(model.starts[chosen], (len(policies), 1))
+    lasted, (returns, steps, unsupported) = np.ones(len(z)), np.zeros((3, len(z)))
+    nodes = grid.nearest(z)
     for _ in range(STEPS):
-        actions = np.array([policy(own) for policy, own in zip(policies, z, strict=True)])
-        change, reward = model.at(np.vstack(z), np.vstack(actions))
-        ahead = z + change.reshape(z.shape) + model.noise * rng.normal(size=z.shape[1:])
-        ahead = np.where(grid.closed, ahead - np.rint(ahead), ahead.clip(low, high))
-        nodes = grid.nearest(np.vstack(ahead)).reshape(lasted.shape)
-        yield z, actions, lasted, reward.reshape(lasted.shape) + plan.prize[nodes]
-        z, lasted = ahead, lasted * (1 - plan.ending[nodes])
+        parts = np.split(z, len(policies))
+        actions = np.vstack([policy(own) for policy, own in zip(policies, parts, strict=True)])
+        if plan.unsupported is not None:
+            unsupported += lasted * (plan.unsupported[plan.level_of(actions), nodes] > 0)
+        change, reward = model.at(z, actions)
+        z = z + change + np.tile(model.noise * rng.normal(size=parts[0].shape), (len(policies), 1))
+        z = np.where(grid.closed, z - np.rint(z), z.clip(grid.edges[:, 0], grid.edges[:, -1]))
+        nodes = grid.nearest(z)
+        returns, steps = returns + lasted * (reward + plan.prize[nodes]), steps + lasted
+        lasted = lasted * (1 - plan.ending[nodes])
+    return Rehearsal(returns.reshape(-1, STARTS), (unsupported / steps).reshape(-1, STARTS).mean(1))

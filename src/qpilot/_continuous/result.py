@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
+from statistics import fmean
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -54,6 +55,11 @@ class ContinuousResult(Result):
     def policy(self) -> Policy:
         return self.policies[0]
 
+    @property
+    def seen(self) -> Floats:
+        """The observations that the first seed remembers."""
+        return self.learners[0].memory.transitions.x
+
     def act(self, observation: Any) -> Any:
         """The first seed's greedy action, in the environment's own terms."""
         return self.policy.act(observation)
@@ -65,7 +71,7 @@ class ContinuousResult(Result):
     @property
     def returns(self) -> Floats:
         """Each seed's mean undiscounted return on fresh episodes, acting greedily."""
-        return np.array([np.mean(trial.returns) for trial in self.trials] or [np.nan])
+        return np.array([fmean(trial.returns) for trial in self.trials] or [np.nan])
 
     @property
     def mean_return(self) -> float:
@@ -73,7 +79,7 @@ class ContinuousResult(Result):
 
     @property
     def random_return(self) -> float:
-        return float(np.mean([np.mean(trial.random_returns) for trial in self.trials] or [np.nan]))
+        return fmean([fmean(trial.random_returns) for trial in self.trials] or [np.nan])
 
     def doubt(self) -> str | None:
         """The first seed's policy is the one that acts, and the others count through their mean."""

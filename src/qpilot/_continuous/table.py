@@ -13,10 +13,10 @@ from qpilot._types import Bools, Floats
 
 
 class Hold(NamedTuple):
-    """The law u = action + gain (z − goal), which acts where every coordinate is within `reach` of the goal."""
+    """The law u = at_goal + gain (z − goal), which acts where every coordinate is within `reach` of the goal."""
 
     goal: Floats
-    action: Floats
+    at_goal: Floats
     gain: Floats
     reach: float
 

@@ -13,7 +13,7 @@ MAX_TEST_NUMBERS = 2_000_000  # in a self-test, which then takes a compiler a fe
 
 class Exported(NamedTuple):
     files: dict[str, bytes]
-    states: int
+    states: int | None  # None where they are real numbers
     tested: int  # how many of them the self-test tries
 
 

@@ -41,17 +41,29 @@ def run(options: Options) -> Done:
         )
         for name, discount in discounts.items()
     }
+    pendulum = _swing_up(options.seed)
     page = options.out / "index.html"
-    write_demo(page, engine, robot, lake)
+    write_demo(page, engine, robot, lake, pendulum)
 
     learned = engine["least-squares"]
     text = (
         "The engine's optimal gain, learned online from K = 0:\n"
         f"{columns(learned.K, learned.identified.input_names, learned.identified.output_names)}\n"
         f"The robot learned a shortest path, {robot.length:.2f} cells long, in {robot.moves:,} moves.\n"
+        f"A pendulum learned to swing up in {pendulum.steps} steps, and earns {pendulum.mean_return:.0f} "
+        f"where random torques earn {pendulum.random_return:.0f}.\n"
         f"Open {page}"
     )
     return Done(text, {"page": page, "K": learned.K, "length": robot.length, "moves": robot.moves})
+
+
+def _swing_up(seed: int) -> Any:
+    from qpilot._api.learn import learn
+
+    try:
+        return learn("Pendulum-v1", 400, rng=seed, progress=False)
+    except NotLearned as refusal:
+        return refusal.result
 
 
 def _engine(method: str, seed: int) -> Any:

@@ -1,4 +1,4 @@
-"""`qpilot train`: learn a Q-table for a Gymnasium task."""
+"""`qpilot train`: learn a policy for a Gymnasium task, or from a log."""
 
 from __future__ import annotations
 
@@ -7,21 +7,21 @@ from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Any, Literal
 
 from qpilot._errors import InputError, NotLearned
 from qpilot._jobs.env_options import EnvOptions
 from qpilot._jobs.options import argument, option
 from qpilot._jobs.schedule_options import ScheduleOptions
+from qpilot._jobs.train_log import TransitionOptions
 
-if TYPE_CHECKING:
-    from qpilot._tabular.result import TrainResult
+_FOR_LOGS = {"env", "seed", "out", "report", "progress", "gamma", "discount", "clock"}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Options(EnvOptions, ScheduleOptions):
+class Options(TransitionOptions, EnvOptions, ScheduleOptions):
     env: str = argument(
-        "a Gymnasium id, MODULE:ID, FILE.py:CLASS, or an .npz file of transitions and rewards", "ENV"
+        "a Gymnasium id, MODULE:ID, FILE.py:CLASS, an .npz file of transitions and rewards, or a log", "ENV"
     )
     steps: int = option("steps for each seed", 1_000_000, metavar="N")
     seeds: int = option("how many independent runs", 1, metavar="N")
@@ -32,7 +32,9 @@ class Options(EnvOptions, ScheduleOptions):
     replay: int | None = option("remembered transitions to replay at each step; 0 for none", metavar="N")
     initial: float | None = option("start the table at this value", metavar="Q")
     initial_from: Path | None = option("start from the table of a saved run", metavar="FILE")
-    bins: tuple[int, ...] | None = option("bins for a Box, in all dimensions or in each", metavar="N,...")
+    bins: tuple[int, ...] | None = option(
+        "cut a Box into a table of bins, in all dimensions or in each", metavar="N,..."
+    )
     sparse: bool | None = option("store only the states seen (default: where there could be millions)")
     judge_gamma: float | None = option("the discount of steps_to_optimal (default: γ)", metavar="G")
     resume: Path | None = option("carry a saved run on, until it has made --steps", metavar="FILE")
@@ -46,18 +48,36 @@ class Options(EnvOptions, ScheduleOptions):
     progress: bool = option("show the progress of a long run", True)
 
 
-def run(options: Options) -> TrainResult:
-    return _learn(options, options.steps)
+def run(options: Options) -> Any:
+    if not options.names_log(options.env):
+        return _learn(options, options.steps)
+    from qpilot._tabular.settings import GAMMA
+
+    _check_log_flags(options)
+    discount = options.choices(GAMMA, options.steps)["discount"]
+    return options.learn_log(Path(options.env), discount, options.seed)
 
 
 def check(options: Options) -> None:
     """Raise the errors that need no learning to find."""
+    if options.names_log(options.env):
+        _check_log_flags(options)
+        return
     with suppress(NotLearned):  # the environment failed after its first step, and may not with another seed
         if not options.resume and _learn(options, min(options.steps, 1)).interrupted:
             raise KeyboardInterrupt  # it was meant for the study
 
 
-def _learn(options: Options, steps: int) -> TrainResult:
+def _check_log_flags(options: Options) -> None:
+    for name, value in vars(options).items():
+        is_used = name in _FOR_LOGS or name.startswith("gamma_") or hasattr(TransitionOptions, name)
+        if not (is_used or name == "threads" or value == getattr(Options, name)):
+            raise InputError(
+                f"--{name.replace('_', '-')} needs an environment, and {options.env} is read as a log."
+            )
+
+
+def _learn(options: Options, steps: int) -> Any:
     from qpilot._adapters.user_code import describe
     from qpilot._api.learn import learn
     from qpilot._api.resume import earlier_run

@@ -2,10 +2,12 @@
 
 from pathlib import Path
 
+from qpilot._continuous.result import ContinuousResult
 from qpilot._online.result import OnlineResult
 from qpilot._report.navigate import draw_path
 from qpilot._report.online import paper_figures
 from qpilot._report.page import Page
+from qpilot._report.slices import draw_slices
 from qpilot._tabular.navigation.result import NavigationResult
 from qpilot._tabular.result import TrainResult
 
@@ -17,13 +19,30 @@ _METHODS = {
 
 
 def write_demo(
-    path: Path, engine: dict[str, OnlineResult], robot: NavigationResult, lake: dict[str, TrainResult]
+    path: Path,
+    engine: dict[str, OnlineResult],
+    robot: NavigationResult,
+    lake: dict[str, TrainResult],
+    pendulum: ContinuousResult,
 ) -> None:
     page = Page("qpilot: Q-learning with no model")
     page.paragraph("Everything on this page was learned in the run that wrote it.")
     _fill_engine(page, engine)
     _fill_robot(page, robot, lake)
+    _fill_pendulum(page, pendulum)
     page.write(path)
+
+
+def _fill_pendulum(page: Page, result: ContinuousResult) -> None:
+    page.heading("A pendulum learns to swing up")
+    text = (
+        f"Its motor is too weak to lift it. After {result.steps} steps, the policy earns {result.mean_return:.0f} on "
+        f"fresh episodes, and random torques earn {result.random_return:.0f}. {result.cause or ''}"
+    )
+    page.verdict(text, good=not result.cause)
+    caption = "The learner found the angle, which is 0 when upright, in its cosine and sine. The dots are its steps."
+    with page.figure(caption, height=4) as figure:
+        draw_slices(result.policy, result.seen, ("cosine", "sine", "speed"), figure)
 
 
 def _fill_engine(page: Page, runs: dict[str, OnlineResult]) -> None:

@@ -16,6 +16,8 @@ from qpilot._continuous.result import ContinuousResult, Trial
 from qpilot._continuous.table import GridTable, Hold
 from qpilot._io.saved import tables
 from qpilot._io.saved.schema import Record
+from qpilot._offline.result import Estimate, OfflineResult
+from qpilot._offline.state_table import StateTable
 
 
 def _generator(state: dict[str, Any]) -> np.random.Generator:
@@ -34,7 +36,7 @@ def _grid_table(chart: Chart, grid: Grid, levels: Any, is_real: bool, Q: Any, ho
         or Q.shape != (grid.size, count**size)
         or (
             hold
-            and (hold.gain.shape, hold.goal.shape, hold.action.shape)
+            and (hold.gain.shape, hold.goal.shape, hold.at_goal.shape)
             != ((size, len(chart)), (len(chart),), (size,))
         )
         or count < (3 if is_real else 1)
@@ -49,7 +51,7 @@ RECORDS = (
     Record("range", Range, "low high shape dtype"),
     Record("chart", Chart, "axes stops"),
     Record("grid", Grid, "edges closed"),
-    Record("hold", Hold, "goal action gain reach"),
+    Record("hold", Hold, "goal at_goal gain reach"),
     Record("grid-table", GridTable, "chart grid levels is_real Q hold", read=_grid_table),
     Record("network", Network, "mean scale reward_scale levels weights"),
     Record("descent", Descent, "online target moments updates"),
@@ -69,6 +71,9 @@ RECORDS = (
         lambda learner: {"episode": np.array(learner.episode)},
         lambda episode, **rest: Learner(episode=list(episode), **rest),
     ),
+    Record("state-table", StateTable, "states Q visits"),
+    Record("estimate", Estimate, "earned at_random is_better unsupported measure"),
+    Record("offline", OfflineResult, "cause name policy estimate gamma steps seen ranges names gaps notes"),
     Record("trial", Trial, "returns random_returns"),
     Record("continuous", ContinuousResult, "cause name learners best trials recipe seed interrupted"),
 )

@@ -1,0 +1,1 @@
+"""Q-learning from a log of transitions, with no environment to try."""

@@ -92,7 +92,10 @@ def blackjack_value(result):
 
 
 def returns_row(name, seeds, measure=lambda result: result.mean_return):
-    returns = [measure(qpilot.learn(name, STEPS, rng=SEED + seed, progress=False)) for seed in range(seeds)]
+    returns = [
+        measure(qpilot.learn(name, STEPS, rng=SEED + seed, sparse=False, progress=False))
+        for seed in range(seeds)
+    ]
     return [name, seeds, float(np.mean(returns)), float(min(returns))]
 
 
@@ -110,7 +113,7 @@ start value ends within 1% of the optimum. The last column is textbook Q-learnin
 
 {table(header, rows)}
 
-Tasks that publish no transitions, with the same steps and defaults. Blackjack's returns are exact, from its
+Tasks that publish no transitions, with the same steps and a table of the default bins. Blackjack's returns are exact, from its
 rules; the others are measured on fresh episodes.
 
 {table(["task", "seeds", "mean return", "worst seed"], stepped)}

@@ -144,13 +144,16 @@ def overhead(name, steps, **choices):
     """The environment's own microseconds a step, and the share that all of `learn` adds to them."""
     env = gym.Wrapper(gym.make(name))  # any wrapper rules the simulator out
     recorder = Recorder(env)
-    qpilot.learn(recorder, steps, progress=False, **choices)
+    qpilot.learn(recorder, steps, sparse=False, progress=False, **choices)
 
     def alone():
         for action, seed in recorder.calls:
             env.reset(seed=seed) if action is None else env.step(action)
 
-    bare, learning = seconds(alone), seconds(lambda: qpilot.learn(env, steps, progress=False, **choices))
+    bare, learning = (
+        seconds(alone),
+        seconds(lambda: qpilot.learn(env, steps, sparse=False, progress=False, **choices)),
+    )
     return bare / sum(action is not None for action, _ in recorder.calls) * 1e6, f"{learning / bare - 1:.0%}"
 
 

@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs" / "results.md"
-CLAIMS = ("first_paper", "schedules", "second_paper", "repair")
+CLAIMS = ("first_paper", "schedules", "few_data", "second_paper", "repair")
 
 parser = argparse.ArgumentParser(prog="python -m studies", description=__doc__)
 parser.add_argument("out", type=Path, help="the folder for runs and reports; run again to resume")

@@ -67,7 +67,7 @@ def test_the_demo_shows_both_papers_offline(cli, tmp_path):
     page = (tmp_path / "index.html").read_text("utf-8")
     assert done.status == 0
     assert page.count("24.8446") == 2  # learned, and published
-    assert page.count("<img") == 5
+    assert page.count("<img") == 6
     assert page.count("have not converged") == 1  # the laws as printed, and not their repair
     assert not re.search(r'(src|href)="(?!data:)', page)
 

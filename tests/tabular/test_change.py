@@ -61,7 +61,7 @@ def test_real_numbers_with_no_chance_in_them_may_still_change():
                 {},
             )
 
-    assert learn(Lever(), 4000).act([0.5]) == 1
+    assert learn(Lever(), 4000, sparse=False).act([0.5]) == 1
 
 
 def test_a_rare_prize_is_still_found_where_all_else_is_certain():

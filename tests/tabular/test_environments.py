@@ -60,7 +60,7 @@ def test_a_box_is_cut_up_whatever_its_bounds(bound):
     env = Echo(spaces.Box(-bound, bound, (1,)), spaces.Discrete(2), lambda x: int(x[0] > 0))
     if bound > 1:
         env.observation_space.sample = lambda: 1e-3 * env.np_random.normal(size=1).astype(np.float32)
-    result = qpilot.learn(env, 3000)
+    result = qpilot.learn(env, 3000, sparse=False)
     assert result.mean_return == 1
     assert [result.act([x]) for x in (-np.inf, -1e30, 1e30, np.inf)] == [0, 0, 1, 1]
     assert len({result.state([x]) for x in np.linspace(-1, 1, 9) * (1 if bound == 1 else 1e-3)}) == 9
@@ -219,4 +219,4 @@ def test_both_routes_learn_the_same_table():
 
 
 def test_the_defaults_balance_the_cart_pole_for_longer_than_chance():
-    assert qpilot.learn("CartPole-v1", 60_000).mean_return > 150  # random actions last 22 steps
+    assert qpilot.learn("CartPole-v1", 60_000, sparse=False).mean_return > 150  # random actions last 22 steps

@@ -56,7 +56,7 @@ def test_an_agent_or_a_solution_plays_where_it_is_told_to():
 
 def test_an_environment_that_cannot_be_made_again_is_not_guessed():
     env = gym.wrappers.TransformReward(gym.make("CartPole-v1"), lambda reward: -reward)
-    result = qpilot.learn(env, 10)
+    result = qpilot.learn(env, 10, bins=3)
     with pytest.raises(qpilot.InputError, match="does not say all"):
         play(result)
     assert play(result, env, 2).mean_return < 0

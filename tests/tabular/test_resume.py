@@ -23,8 +23,8 @@ CHOICES = [
     ("name", "options"), [("Taxi-v4", {}), ("Taxi-v4", {"fickle_passenger": True}), ("CartPole-v1", {})]
 )
 def test_a_saved_run_resumes_to_the_same_table(name, options, choices, tmp_path):
-    whole = qpilot.learn(name, 1500, 2, 5, env_options=options, **choices)
-    qpilot.learn(name, 777, 2, 5, env_options=options, **choices).save(tmp_path / "half")
+    whole = qpilot.learn(name, 1500, 2, 5, env_options=options, sparse=False, **choices)
+    qpilot.learn(name, 777, 2, 5, env_options=options, sparse=False, **choices).save(tmp_path / "half")
     resumed = qpilot.learn(name, 1500, env_options=options, resume=tmp_path / "half")
     np.testing.assert_array_equal(resumed.tables, whole.tables)
     np.testing.assert_array_equal(resumed.curves.returns, whole.curves.returns)

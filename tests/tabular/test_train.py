@@ -89,7 +89,7 @@ def test_every_result_has_a_plot_and_a_page(tmp_path):
     ("words", "cause"),
     [
         ("FrozenLak-v1", "Did you mean"),
-        ("Pendulum-v1", "finite set of actions"),
+        ("Pendulum-v1 --bins 5", "finite set of actions"),
         ("absent.npz", "Cannot read"),
         ("Taxi-v4 --gamma 1.5", "from 0 to 1"),
         ("Taxi-v4 --steps 0", "steps must be"),
@@ -147,7 +147,10 @@ def spoiled(**changes):
         (lambda: qpilot.learn(spoiled(info={"action_mask": [0, 0, 0, 0]})), "allows no action"),
         (lambda: qpilot.learn(spoiled(info={"action_mask": [1, 1]})), "each of the 4 actions"),
         (lambda: qpilot.learn("Taxi-v4", 9).act(-1), "not in the observation space"),
-        (lambda: qpilot.learn("CartPole-v1", 9).act([0, 0, np.nan, 0]), "not in the observation space"),
+        (
+            lambda: qpilot.learn("CartPole-v1", 9, bins=3).act([0, 0, np.nan, 0]),
+            "not in the observation space",
+        ),
         (lambda: qpilot.solve("Blackjack-v1"), "does not publish"),
         (lambda: VariableDiscount(0.9, clock="hours"), "episode-steps"),
         (lambda: qpilot.QAgent(10**12, 100), "memory"),

@@ -27,7 +27,7 @@ class Entrant:
 class Contest:
     champion: Entrant | None = None
     challenger: Entrant | None = None
-    record: list[tuple[int, float]] = field(default_factory=list)  # each challenger's step and mean return
+    history: list[tuple[int, float]] = field(default_factory=list)  # each challenger's step and mean return
 
     @property
     def player(self) -> Entrant | None:
@@ -49,7 +49,7 @@ class Contest:
         lead, error = paired_lead(new.returns, old.returns[:played]) if old else (0, 0)
         is_hopeless = lead < -stdtrit(played - 1, 0.99) * error
         if is_hopeless or played == EPISODES[1] or new.spent >= SHARE * new.step:
-            self.record.append((new.step, float(np.mean(new.returns))))
+            self.history.append((new.step, float(np.mean(new.returns))))
             # The newer policy has more data behind it, and so the benefit of half the doubt.
             self.champion, self.challenger = new if lead >= -error / 2 else old, None
 

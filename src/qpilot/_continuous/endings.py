@@ -9,7 +9,7 @@ from qpilot._continuous.grid import Grid
 from qpilot._types import Bools, Floats
 
 RADII = np.array([0.01, 0.03, 0.1, 0.3])  # of the neighbourhoods that are tried, as shares of the range
-JUDGED = 100  # endings, at most, by which the axes are chosen
+JUDGED = 50  # endings, at most, by which the axes are chosen
 
 
 def endings(grid: Grid, z: Floats, ended: Bools, prize: Floats) -> tuple[Floats, Floats]:

@@ -14,8 +14,9 @@ from qpilot._continuous.contest import Contest, Entrant, QFunction
 from qpilot._continuous.holding import with_hold
 from qpilot._continuous.memory import KEPT, Memory
 from qpilot._continuous.network import Descent
-from qpilot._continuous.planner import Plan, grid_model
+from qpilot._continuous.planner import NOVEL, Plan, grid_model
 from qpilot._continuous.region import lowest_useful
+from qpilot._continuous.regression import ROUGH
 from qpilot._continuous.table import GridTable
 from qpilot._tabular.schedules import Scheduled, value_at
 from qpilot._types import Floats
@@ -24,6 +25,7 @@ FIRST_PLAN = 20  # steps, which are random; and the fewest between two plans
 PLANS_APART = 1.2  # the steps grow by this factor from one plan to the next, and from one contest to the next
 FIRST_CONTEST = 2_000  # steps; before that, every step is worth more as data
 EPSILON = 0.1  # the share of random actions beside a table
+LOITERING = 12  # steps in one place, after which a random action is held for up to as many
 FIRST_DESCENT = 1_000  # steps, if no grid can hold the task. Otherwise the network joins once KEPT are made
 BURST = 100  # steps between two bursts of updates
 FULL_PACE = (
@@ -44,6 +46,7 @@ class Learner:
     contest: Contest = field(default_factory=Contest)
     explorer: GridTable | None = None
     lowest: float = -math.inf  # the reward below which the explorer, once off its grid, starts afresh
+    repeats: int = 0  # of its last action that it has yet to make
     descent: Descent | None = None
     next_plan: int = FIRST_PLAN
     next_contest: int = FIRST_CONTEST
@@ -71,7 +74,13 @@ class Learner:
     def act(self, x: Floats) -> Floats:
         if player := self.contest.player:
             return player.q.greedy(x)
-        if self.explorer and self.rng.random() > EPSILON:
+        if self.repeats and self.episode:
+            self.repeats -= 1
+            return self.episode[-1]
+        self.repeats = 0
+        if self.explorer and self._is_loitering(self.explorer):
+            self.repeats = int(self.rng.integers(LOITERING))
+        elif self.explorer and self.rng.random() > EPSILON:
             return self.explorer.greedy(x)
         if (
             self.descent
@@ -116,9 +125,16 @@ class Learner:
         self._descend(descent, rng)
         return Entrant(descent.policy, self.steps)
 
+    def _is_loitering(self, explorer: GridTable) -> bool:
+        """A plan pays for a new state until the next plan, so the explorer would stay there and learn no more."""
+        if not self.episode or len(self.episode) % LOITERING or self.steps >= KEPT:
+            return False
+        lately = explorer.chart.coordinates(self.memory.transitions.x_next[-LOITERING:])
+        return bool(np.ptp(lately, axis=0).max() < NOVEL)
+
     def _plan(self) -> None:
         data = self.memory.transitions
-        model = grid_model(data, self.actions) if self.steps < KEPT else None
+        model = grid_model(data, self.actions, ROUGH) if self.steps < KEPT else None
         self.next_plan = max(self.steps + FIRST_PLAN, int(PLANS_APART * self.steps))
         self.explorer = Plan.rough(model).curious(data, self.gamma) if model else None
         self.lowest = lowest_useful(data)
@@ -144,7 +160,7 @@ class Learner:
 
     def _challenge(self) -> None:
         """Once there is a network, it takes turns with the table."""
-        is_networks_turn = self.descent and len(self.contest.record) % 2
+        is_networks_turn = self.descent and len(self.contest.history) % 2
         q: QFunction | None = None if is_networks_turn else self._table(needs_aim=True)
         if q := q or (self.descent.policy if self.descent else None):
             self.contest.challenger = Entrant(q, self.steps)

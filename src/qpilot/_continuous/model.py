@@ -9,7 +9,7 @@ from qpilot._continuous.actions import Actions
 from qpilot._continuous.chart import Chart
 from qpilot._continuous.grid import Grid
 from qpilot._continuous.memory import Transitions
-from qpilot._continuous.regression import CENTRES, Groups, Regression, regress, spread
+from qpilot._continuous.regression import Effort, Groups, Regression, regress, spread
 from qpilot._types import Bools, Floats, Ints
 
 MAX_FITTED = 6_000  # transitions
@@ -32,19 +32,19 @@ class Model:
     prize: Floats  # what a last step earned beyond `reward`, and 0 for any other
 
     @staticmethod
-    def fit(data: Transitions, starts: Floats, chart: Chart, actions: Actions) -> "Model":
+    def fit(data: Transitions, starts: Floats, chart: Chart, actions: Actions, effort: Effort) -> "Model":
         rng = np.random.default_rng(len(data.x))
         starts = chart.coordinates(starts)
         data = data.rows(_thinned(chart.coordinates(data.x), rng))
         z, z_next = chart.coordinates(data.x), chart.coordinates(data.x_next)
         inputs = _inputs(chart, actions, z, data.action)
-        order = spread(np.hstack(inputs), CENTRES, rng)
+        order = spread(np.hstack(inputs), effort.centres, rng)
 
         def fitted(target: Floats, rows: Bools, order: Ints, is_trimmed: bool = False) -> Regression:
             if rows.mean() < LEAST_SHARE:
-                return regress(inputs, target, order, is_trimmed)
+                return regress(inputs, target, order, effort, is_trimmed)
             renumbered = rows.cumsum()[order[rows[order]]] - 1
-            return regress([group[rows] for group in inputs], target[rows], renumbered, is_trimmed)
+            return regress([group[rows] for group in inputs], target[rows], renumbered, effort, is_trimmed)
 
         # A stop would put a kink in the fit, so the grid's edge takes its place.
         is_unknown = data.terminated & (z == z_next).all(1)  # a log may not say where an episode ended
@@ -58,7 +58,9 @@ class Model:
         usual = ~data.terminated
         earned = data.reward[usual] if usual.mean() >= LEAST_SHARE else data.reward
         share = (data.reward - earned.min()) / (np.ptp(earned) or np.inf)  # so that a rare reward is a centre
-        reward = fitted(data.reward, usual, spread(np.column_stack([*inputs, 2 * share]), CENTRES, rng))
+        reward = fitted(
+            data.reward, usual, spread(np.column_stack([*inputs, 2 * share]), effort.centres, rng)
+        )
         prize = np.zeros(len(z))
         prize[data.terminated] = data.reward[data.terminated] - reward.at(
             [g[data.terminated] for g in inputs]

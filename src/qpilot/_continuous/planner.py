@@ -13,6 +13,7 @@ from qpilot._continuous.grid import Grid
 from qpilot._continuous.memory import Transitions
 from qpilot._continuous.model import Model
 from qpilot._continuous.region import useful
+from qpilot._continuous.regression import THOROUGH, Effort
 from qpilot._continuous.sweeps import swept
 from qpilot._continuous.table import GridTable
 from qpilot._types import Floats, Ints
@@ -22,23 +23,24 @@ MAX_ACTIONS = 27  # combinations of levels
 # The most pairs of a node and an action, and the most nodes along one axis.
 CAUTIOUS_SIZE, CURIOUS_SIZE = (600_000, 151), (60_000, 51)
 FELT_NOISE = 0.2  # of a cell. Interpolation itself spreads a step by more than any lesser noise does
-SUPPORT = 0.08  # a logged step speaks for the states within this share of the range, or within two cells
+SUPPORT = 0.15  # a logged step speaks for the states within this share of the range, or within two cells
+STRAY_RISK = 0.1  # the chance that the worst follows a step twice as far from any. It grows as the square
 NOVEL = 0.15  # a state that lies this share of the range from any visited is wholly new
 CURIOUS_GAMMA = 0.98
 FLAT = 0.01  # of its range: a reward that varies less with the state does not say where to go
 OPENING = 100  # steps
 BONUS = 2  # for a wholly new state, in multiples of what the median opening reward falls short of the best
-EDGE_RISK = 0.3  # the chance that the worst follows a step at the grid's edge, or far from a log
+EDGE_RISK = 0.3  # the chance that the worst follows a step at the grid's edge
 
 
-def grid_model(data: Transitions, actions: Actions) -> Model | None:
+def grid_model(data: Transitions, actions: Actions, effort: Effort = THOROUGH) -> Model | None:
     """The model of the data, if a grid can hold its states and actions."""
     varying = np.count_nonzero(np.ptp(data.x_next, axis=0))
     if varying > 2 * MAX_AXES or actions.levels(3).shape[1] ** actions.size > MAX_ACTIONS:
         return None
     starts, data = data.x[data.is_start], useful(data)
     chart = Chart.of(data)
-    return Model.fit(data, starts, chart, actions) if len(chart) <= MAX_AXES else None
+    return Model.fit(data, starts, chart, actions, effort) if len(chart) <= MAX_AXES else None
 
 
 class Plan:
@@ -56,7 +58,9 @@ class Plan:
         self.reward = reward.clip(2 * low - high, high).astype(np.float32)  # ripples must not pass for a goal
         self.moves = self.grid.interpolation(z_next)
         self.ending, self.prize = endings(self.grid, model.z_next, model.ended, model.prize)
-        self.unsupported: Any = None  # (actions, nodes), from 0 to 1, once the plan keeps to its data
+        self.unsupported: Any = (
+            None  # (actions, nodes), in multiples of SUPPORT past it, once the plan keeps to its data
+        )
 
     @staticmethod
     def fine(model: Model) -> "Plan":
@@ -85,7 +89,7 @@ class Plan:
         apart = np.diff(self.levels[:, :2]).ravel() * (0.75 if model.actions.is_real else 0)
         alike = ((abs(model.taken - action) <= apart).all(1) for action in combinations(self.levels))
         self.unsupported = np.array(
-            [(self.grid.distance(model.z[rows]) / reach - 1).clip(0, 1) for rows in alike]
+            [(self.grid.distance(model.z[rows]) / reach - 1).clip(0, 2) for rows in alike]
         )
         return self.unsupported
 
@@ -121,7 +125,7 @@ class Plan:
         )
         moves, blur = self.moves, self._blur()
         if self.unsupported is not None:
-            lost = EDGE_RISK * self.unsupported
+            lost = STRAY_RISK * self.unsupported**2
             reward, moves = reward + lost * np.float32(gamma * worst), diags_array(1 - lost.ravel()) @ moves
         Q = swept(reward, moves, lambda V: blur(kept * V + gained), gamma)
         model = self.model

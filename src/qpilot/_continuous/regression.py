@@ -8,7 +8,7 @@ data as a sum of kernels about a few centres, which is the subset-of-regressors 
 
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, lapack
@@ -17,9 +17,6 @@ from scipy.spatial.distance import cdist
 
 from qpilot._types import Floats, Ints
 
-SAMPLE = 160  # points on which the likelihood is maximised
-CENTRES = 300
-EVALUATIONS = 30  # of the likelihood
 LEAST_NOISE = 1e-6  # a variance, as a share of the target's
 PRIOR_SPREAD = 4.0  # of the logarithm of each weight and variance, about its starting value
 JITTER = 1e-7  # keeps the equations of nearby centres solvable
@@ -28,6 +25,15 @@ TRIMS = 3  # rounds of leaving such points out
 NORMAL_MAD = 0.6745  # the median of |e| for a normal e of unit variance
 
 Groups = list[Floats]  # the inputs, as one array of (points, columns) for each group
+
+
+class Effort(NamedTuple):
+    sample: int  # points on which the likelihood is maximised
+    evaluations: int  # of the likelihood
+    centres: int
+
+
+THOROUGH, ROUGH = Effort(160, 30, 300), Effort(90, 15, 200)
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +68,8 @@ class Regression:
         return ((left * self.heights) @ right.T).ravel() + reduce(np.add.outer, lines).ravel() + self.offset
 
 
-def regress(inputs: Groups, target: Floats, order: Ints, is_trimmed: bool) -> Regression:
-    """`order` lists the points from the most telling, of which the first serve as the sample and the centres.
+def regress(inputs: Groups, target: Floats, order: Ints, effort: Effort, is_trimmed: bool) -> Regression:
+    """`order` lists the points that serve as centres, of which the first are the sample too.
 
     With `is_trimmed`, a few shocks are left out, where they would otherwise bend the whole fit.
     """
@@ -72,22 +78,22 @@ def regress(inputs: Groups, target: Floats, order: Ints, is_trimmed: bool) -> Re
     if scale <= 1e-12 * abs(mean):
         zeros = np.split(np.zeros(ends[-1]), ends[:-1])
         return Regression(np.ones(len(inputs)), [group[:1] for group in inputs], np.zeros(1), zeros, mean, 0)
-    unit, sample = (target - mean) / scale, order[:SAMPLE]
+    unit, sample = (target - mean) / scale, order[: effort.sample]
     for _ in range(TRIMS if is_trimmed else 1):
         (*weights, smooth, linear, noise), surprise = _likeliest(
-            [group[sample] for group in inputs], unit[sample]
+            [group[sample] for group in inputs], unit[sample], effort.evaluations
         )
         if surprise.max() < SHOCK:
             break
         sample = sample[surprise < SHOCK / 2]
 
-    centres = [group[order[:CENTRES]] for group in inputs]
+    centres = [group[order] for group in inputs]
     count, w = len(centres[0]), np.array(weights)
     design = np.hstack([_kernel(inputs, centres, w), *inputs, np.ones((len(unit), 1))])
     prior = np.eye(design.shape[1]) * noise / linear
-    prior[:count, :count] = noise / smooth * (design[order[:CENTRES], :count] + JITTER * np.eye(count))
+    prior[:count, :count] = noise / smooth * (design[order, :count] + JITTER * np.eye(count))
     trust = np.ones(len(unit))
-    for _ in range(TRIMS if len(sample) < min(SAMPLE, len(order)) else 1):
+    for _ in range(TRIMS if len(sample) < len(order[: effort.sample]) else 1):
         rows = design * trust[:, None]
         normal = rows.T @ rows + prior
         np.einsum("ii->i", normal)[:] *= 1 + 1e-12
@@ -121,7 +127,7 @@ def _kernel(points: Groups, centres: Groups, weights: Floats) -> Floats:
     return np.asarray(np.exp(exponent.clip(-40, 0, out=exponent), out=exponent))  # subnormal numbers are slow
 
 
-def _likeliest(inputs: Groups, y: Floats) -> tuple[Floats, Floats]:
+def _likeliest(inputs: Groups, y: Floats, evaluations: int) -> tuple[Floats, Floats]:
     """The weights, and the smooth, linear and noise variances; and each point's surprise when it is left out."""
     n, flat = len(y), np.hstack(inputs)
     distances = np.array([cdist(group, group, "sqeuclidean").ravel() for group in inputs]) / 2
@@ -149,6 +155,6 @@ def _likeliest(inputs: Groups, y: Floats) -> tuple[Floats, Floats]:
         return value / n, (np.array([*gradient, noise * slope.trace()]) + prior) / n
 
     bounds = np.log([(1e-5, 1e3)] * len(inputs) + [(1e-6, 1e3), (1e-6, 1e2), (LEAST_NOISE, 2)])
-    options = {"maxfun": EVALUATIONS, "ftol": 1e-3}
+    options = {"maxfun": evaluations, "ftol": 1e-3}
     best = minimize(cost, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options)
     return np.exp(best.x), surprise

@@ -68,7 +68,7 @@ class OfflineResult(Result):
     @cached_property
     def _neighbourhood(self) -> tuple[KDTree, float]:
         tree = KDTree(self.seen / self._widths)
-        return tree, max(SUPPORT, np.quantile(tree.query(tree.data[::10], [NEIGHBOUR])[0], 0.9))
+        return tree, max(SUPPORT / 2, np.quantile(tree.query(tree.data[::10], [NEIGHBOUR])[0], 0.9))
 
     def doubt(self) -> str | None:
         estimate = self.estimate

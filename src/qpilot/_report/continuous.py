@@ -30,7 +30,7 @@ def _draw_curves(result: ContinuousResult, axes: Axes) -> None:
         axes.plot(
             steps, returns, ".-", color=BLUE, alpha=0.4 if seed else 1, label="while learning" * (not seed)
         )
-        if record := learner.contest.record:
+        if record := learner.contest.history:
             axes.plot(
                 *zip(*record, strict=True),
                 "s",

@@ -59,14 +59,14 @@ RECORDS = (
     Record("transitions", Transitions, "x action reward x_next terminated"),
     Record("memory", Memory, "store count", lambda memory: {"store": memory.transitions}),
     Record("entrant", Entrant, "q step returns spent"),
-    Record("contest", Contest, "champion challenger record"),
+    Record("contest", Contest, "champion challenger history"),
     Record(
         "generator", np.random.Generator, "state", lambda rng: {"state": rng.bit_generator.state}, _generator
     ),
     Record(
         "continuous-learner",
         Learner,
-        "actions discount seed rng memory contest explorer lowest descent next_plan next_contest episodes episode "
+        "actions discount seed rng memory contest explorer lowest repeats descent next_plan next_contest episodes episode "
         "earned curve",
         lambda learner: {"episode": np.array(learner.episode)},
         lambda episode, **rest: Learner(episode=list(episode), **rest),

@@ -1,0 +1,85 @@
+"""Learning from logs, judged on the true task."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import qpilot
+from benchmarks.logged import logged
+
+COLUMNS = ["--states", "cos,sin,speed", "--actions", "torque", "--reward", "reward"]
+
+
+def write(path, header, *columns):
+    np.savetxt(path, np.column_stack(columns), "%.6g", ",", header=header, comments="")
+    return path
+
+
+@pytest.mark.parametrize("episodes", [["--episode", "episode"], []])
+def test_random_steps_teach_the_swing_up(cli, tmp_path, episodes):
+    x, u, r, *_ = logged(gym.make("Pendulum-v1"), 5000, 0).values()
+    log = write(tmp_path / "log.csv", "episode,cos,sin,speed,torque,reward", np.arange(5000) // 200, x, u, r)
+    done = cli("train", log, *COLUMNS, *episodes, "--out", tmp_path / "run.npz", "--json")
+    assert done.json["steps"] == (4975 if episodes else 4999)
+    result, env = qpilot.load(tmp_path / "run.npz"), gym.make("Pendulum-v1")
+    env.reset(seed=0)
+    env.unwrapped.state, x = np.array([np.pi, 0]), [-1, 0, 0]
+    for _ in range(150):
+        x = env.step(result.act(x))[0]
+    assert x == pytest.approx([1, 0, 0], abs=0.05)
+    assert result.covers([-1, 0, 0])
+    assert not result.covers([-1, 0, 20])
+
+
+def test_a_table_has_the_exact_values_of_what_was_tried(cli, tmp_path):
+    """Action 7 goes on at a cost of 1, and action 9 ends at a cost of 5, but was not tried in state 20."""
+    rows = np.array([[10, 7, -1, 0], [20, 7, -1, 0], [30, 9, -5, 1], [10, 9, -5, 1]] * 3)
+    log = write(tmp_path / "log.csv", "s,a,r,done", rows)
+    words = ["--states", "s", "--actions", "a", "--reward", "r", "--terminated", "done", "--gamma", 0.5]
+    done = cli("train", log, *words, "--out", tmp_path / "run.npz", "--report", tmp_path / "run.html")
+    result = qpilot.load(tmp_path / "run.npz")
+    assert [(result.act(s), result.value(s)) for s in (10, 20, 30)] == [(7, -2.75), (7, -3.5), (9, -5)]
+    assert "2 of the 6 pairs" in done.out
+    assert not result.covers(40)
+    assert cli("export", tmp_path / "run.npz", "--c", tmp_path).status == 0
+
+
+def test_a_table_from_a_log_plays_its_task():
+    result = qpilot.learn_offline(**logged(gym.make("CliffWalking-v1"), 20_000, 0))
+    assert qpilot.play(result, "CliffWalking-v1", 2).mean_return == -13
+
+
+def test_the_policy_keeps_to_the_actions_that_were_logged_nearby():
+    """More is always better, but on the right the log never went above 0."""
+    rng = np.random.default_rng(0)
+    x, u = rng.uniform(-1, 1, (2, 1000))
+    u = np.where(x > 0, -abs(u), u)
+    try:
+        result = qpilot.learn_offline(x, u, u + x, x)
+    except qpilot.NotLearned as doubt:
+        result = doubt.result
+    assert result.act(-0.8) > 0.9
+    assert result.act(0.8) < 0.3
+
+
+def test_a_log_that_never_reaches_the_goal_is_doubtful():
+    with pytest.raises(qpilot.NotLearned, match="reach the goal"):
+        qpilot.learn_offline(**logged(gym.make("MountainCar-v0"), 400, 0))
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        ([], "--states, --actions and --reward"),
+        ([*COLUMNS, "--epsilon", 0.1], "needs an environment"),
+        ([*COLUMNS, "--terminated", "episode"], "only 0 and 1"),
+        ([*COLUMNS, "--episode", "episode"], "0 complete transitions"),
+        ([*COLUMNS, "--next-states", "episode"], "the next has 1"),
+        ([*COLUMNS, "--discount", "minus", "--clock", "episode-steps"], "clock"),
+    ],
+)
+def test_a_bad_request_is_named(cli, tmp_path, words, cause):
+    log = write(tmp_path / "log.csv", "episode,cos,sin,speed,torque,reward", np.arange(120).reshape(20, 6))
+    done = cli("train", log, *words)
+    assert done.status == 2
+    assert cause in done.err

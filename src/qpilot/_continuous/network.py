@@ -24,7 +24,8 @@ from qpilot._types import Floats, Ints
 WIDTH = 128  # of each of the two hidden layers
 LEVELS = 7  # of each real number in an action
 BATCH = 128
-LOOK_AHEAD = 3  # rewards in a target
+# Rewards in a target. Several spread news faster, but are those of past actions, which real numbers never repeat.
+CHOICE_LOOK_AHEAD, REAL_LOOK_AHEAD = 3, 1
 RATE = 1e-3  # Adam's, which falls to half by RATE_SPAN updates
 RATE_SPAN = 30_000
 MOMENTUM, SMOOTHING = 0.9, 0.999  # Adam's β₁ and β₂
@@ -126,13 +127,14 @@ class Descent:
         rng: np.random.Generator,
         caution: float = 0,
     ) -> None:
-        """Q(x, a) → r + γ r' + γ² r'' + γ³ Q_target(x‴, the action that the online network prefers there).
+        """Q(x, a) → the next n discounted rewards + γⁿ Q_target(the state they lead to, the action preferred there).
 
         `caution` weighs the penalty of conservative Q-learning, log Σ_b exp A(x, b) − A(x, a).
         """
         online, target = self.online, self.target
         gradient = deepcopy(online)
-        for x, action, earned, x_ahead, discount in _batches(data, gamma, updates, rng):
+        look_ahead = REAL_LOOK_AHEAD if actions.is_real else CHOICE_LOOK_AHEAD
+        for x, action, earned, x_ahead, discount in _batches(data, gamma, look_ahead, updates, rng):
             preferred = online.advantages(online.forward(x_ahead)[-1]).argmax(-1)
             wanted = earned / online.reward_scale + discount * target.q(
                 target.forward(x_ahead)[-1], preferred
@@ -168,13 +170,13 @@ def _widths(observed: int, levels: Floats) -> list[int]:
 
 
 def _batches(
-    data: Transitions, gamma: float, count: int, rng: np.random.Generator
+    data: Transitions, gamma: float, look_ahead: int, count: int, rng: np.random.Generator
 ) -> Iterator[tuple[Any, ...]]:
     """x, the action, the discounted rewards, the state that they lead to, and the discount of its value."""
     while count > 0:
         first = rng.integers(len(data.x), size=(min(count, 64), BATCH))
         last, earned, discount = first, data.reward[first], np.full(first.shape, gamma)
-        for _ in range(LOOK_AHEAD - 1):
+        for _ in range(look_ahead - 1):
             following = np.minimum(last + 1, len(data.x) - 1)
             goes_on = (
                 (following > last) & ~data.terminated[last] & (data.x[following] == data.x_next[last]).all(-1)

@@ -94,14 +94,17 @@ def run(data):
     logged_rows = [
         [task, *(f"{x:.1f}" for x in (target(task), median(own), min(own)))] for task, own in scores.items()
     ]
+    header = ["task", "steps", "seeds", "median", "worst seed", "random actions", "doubtful", "seconds"]
+    held = sum(map(is_swung_up, logs["Pendulum-v1"]))
     return f"""
-Every default. A score is the mean return of {EPISODES} fresh episodes, and seconds are the processor's for one seed. A shaken task has
-normal noise added to its true state at each step, with the deviations in `NOISE`. The run of a million steps peaked at {megabytes:,.0f} MB.
+Every default. A score is the mean return of {EPISODES} fresh episodes, and seconds are the processor's for one seed.
+A shaken task has normal noise added to its true state at each step, with the deviations that the benchmark's
+`NOISE` lists. The run of a million steps peaked at {megabytes:,.0f} MB.
 
-{table(["task", "steps", "seeds", "median", "worst seed", "random actions", "doubtful", "seconds"], [*rows, million])}
+{table(header, [*rows, million])}
 
-From ten logs of {LOGGED:,} random steps each. Started hanging at rest, {sum(map(is_swung_up, logs["Pendulum-v1"]))} of the ten pendulum policies were within 0.05 rad of
-upright for the last 100 of 200 steps.
+The next are from ten logs of {LOGGED:,} random steps each. Started hanging at rest, {held} of the ten pendulum
+policies were within 0.05 rad of upright for the last 100 of 200 steps.
 
 {table(["task", "target", "median", "worst log"], logged_rows)}
 """.strip()

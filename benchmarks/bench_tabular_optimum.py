@@ -113,8 +113,8 @@ start value ends within 1% of the optimum. The last column is textbook Q-learnin
 
 {table(header, rows)}
 
-Tasks that publish no transitions, with the same steps and a table of the default bins. Blackjack's returns are exact, from its
-rules; the others are measured on fresh episodes.
+Tasks that publish no transitions, with the same steps and a table of the default bins. Blackjack's returns are
+exact, from its rules; the others are measured on fresh episodes.
 
 {table(["task", "seeds", "mean return", "worst seed"], stepped)}
 """.strip()

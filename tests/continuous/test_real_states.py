@@ -90,9 +90,15 @@ def test_an_unstable_plant_is_held_as_riccati_would(noise):
     assert earned(lambda: unstable(noise), result) == pytest.approx(env.optimum(), rel=0.03)
 
 
+def test_a_plant_that_would_overflow_is_cut_off():
+    with pytest.raises(qpilot.NotLearned) as doubt:
+        qpilot.learn(Linear([[1000]], [[1]]), 10)
+    assert -1e25 < doubt.value.result.random_return < -1e18
+
+
 def test_a_network_takes_over_where_no_grid_fits(network):
     assert network.summary()["method"] == "network"
-    assert earned(wide, network) > 3 * wide().optimum() > network.random_return
+    assert earned(wide, network) > 3 * wide().optimum() > score(wide, lambda x: np.float32(0 * x))
 
 
 def test_a_policy_no_better_than_random_is_doubtful(cli):

@@ -17,9 +17,11 @@ from qpilot._continuous.policy import MAX_OBSERVED, Policy, as_row
 from qpilot._continuous.result import Trial
 from qpilot._errors import InputError
 from qpilot._tabular import checks
-from qpilot._types import HUGE, Floats
+from qpilot._types import Floats
 
 HORIZON = 1_000  # steps of an episode that has no time limit
+MAX_REWARD = 1e30  # values are kept in single precision
+DIVERGED = 1e18  # an episode is cut off at such a reward or observation, before it overflows
 MAX_CHOICES = 1_000
 TRIAL_PAIRS = 5, 100  # the fewest and the most episodes of a closing trial, each with a random one beside it
 LOGGED_DIGITS = 1e-3  # by which rounding in a log may put an action past its bound
@@ -129,9 +131,10 @@ class RealStepper:
         check_outcome(outcome := self._env.step(self._learner.actions.value(action)), 5)
         observation, reward, terminated, truncated, _ = outcome
         reward = reward.item() if isinstance(reward, np.ndarray | np.generic) and reward.size == 1 else reward
-        if not (type(reward) is float and abs(reward) < HUGE):
-            reward = checks.number("A reward", reward, -HUGE, HUGE)
-        return as_row(observation, self._size), reward, bool(terminated), bool(truncated)
+        if not (type(reward) is float and abs(reward) < MAX_REWARD):
+            reward = checks.number("A reward", reward, -MAX_REWARD, MAX_REWARD)
+        x = as_row(observation, self._size)
+        return x, reward, bool(terminated), bool(truncated or abs(reward) > DIVERGED or x @ x > DIVERGED**2)
 
 
 def _is_real(space: gym.Space[Any]) -> bool:

@@ -28,9 +28,7 @@ EPSILON = 0.1  # the share of random actions beside a table
 LOITERING = 12  # steps in one place, after which a random action is held for up to as many
 FIRST_DESCENT = 1_000  # steps, if no grid can hold the task. Otherwise the network joins once KEPT are made
 BURST = 100  # steps between two bursts of updates
-FULL_PACE = (
-    80_000  # steps with an update for every two. The pace then falls as 1 / steps, which bounds the time
-)
+FULL_PACE = 80_000  # steps with an update for every two. The pace then falls as 1 / steps
 RANDOM_SPAN = 4_000  # the network's ε is this over the steps
 LEAST_EPSILON = 0.02
 CURVE_APART = 1.05  # the least growth of the steps from one point of the curve to the next
@@ -53,9 +51,7 @@ class Learner:
     episodes: int = 0  # that have ended
     episode: list[Floats] = field(default_factory=list)  # the actions of the one that has not
     earned: float = 0.0  # in that one
-    curve: list[tuple[int, int, float]] = field(
-        default_factory=list
-    )  # steps, episodes, and the sum of returns
+    curve: list[tuple[int, int, float]] = field(default_factory=list)  # steps, episodes, sum of returns
 
     @property
     def steps(self) -> int:
@@ -78,15 +74,12 @@ class Learner:
             self.repeats -= 1
             return self.episode[-1]
         self.repeats = 0
-        if self.explorer and self._is_loitering(self.explorer):
-            self.repeats = int(self.rng.integers(LOITERING))
-        elif self.explorer and self.rng.random() > EPSILON:
-            return self.explorer.greedy(x)
-        if (
-            self.descent
-            and not self.explorer
-            and self.rng.random() > max(LEAST_EPSILON, RANDOM_SPAN / self.steps)
-        ):
+        if self.explorer:
+            if self._is_loitering(self.explorer):
+                self.repeats = int(self.rng.integers(LOITERING))
+            elif self.rng.random() > EPSILON:
+                return self.explorer.greedy(x)
+        elif self.descent and self.rng.random() > max(LEAST_EPSILON, RANDOM_SPAN / self.steps):
             return self.descent.online.greedy(x)
         return self.actions.draw(self.rng)
 
@@ -105,9 +98,9 @@ class Learner:
             self._end_episode()
         elif (
             reward < self.lowest
-            and self.explorer
             and not self.contest.player
-            and self.explorer.is_beyond(x_next)
+            and self.explorer
+            and self.explorer.is_off(x_next)
         ):
             self.abandon_episode()
 

@@ -58,9 +58,7 @@ class Plan:
         self.reward = reward.clip(2 * low - high, high).astype(np.float32)  # ripples must not pass for a goal
         self.moves = self.grid.interpolation(z_next)
         self.ending, self.prize = endings(self.grid, model.z_next, model.ended, model.prize)
-        self.unsupported: Any = (
-            None  # (actions, nodes), in multiples of SUPPORT past it, once the plan keeps to its data
-        )
+        self.unsupported: Any = None  # (actions, nodes): how many reaches each lies past a log's support
 
     @staticmethod
     def fine(model: Model) -> "Plan":
@@ -119,10 +117,8 @@ class Plan:
         if self.model.ended.any():
             worst = min(worst, 0) + min(self.model.prize.min(), 0)
         going = (1 - self.ending) * gamma
-        kept, gained = (
-            (going * (1 - risk)).astype(np.float32),
-            (self.prize + going * risk * worst).astype(np.float32),
-        )
+        kept = (going * (1 - risk)).astype(np.float32)
+        gained = (self.prize + going * risk * worst).astype(np.float32)
         moves, blur = self.moves, self._blur()
         if self.unsupported is not None:
             lost = STRAY_RISK * self.unsupported**2

@@ -44,7 +44,7 @@ class GridTable:
     def value(self, x: Floats) -> float:
         return float((self.grid.interpolation(self.chart.coordinates(x[None])) @ self.Q).max())
 
-    def is_beyond(self, x: Floats) -> bool:
+    def is_off(self, x: Floats) -> bool:
         """Whether x lies outside the grid."""
         z = self.chart.coordinates(x[None])[0]
         return bool(((z < self.grid.edges[:, 0]) | (z > self.grid.edges[:, -1])).any())

@@ -66,8 +66,8 @@ RECORDS = (
     Record(
         "continuous-learner",
         Learner,
-        "actions discount seed rng memory contest explorer lowest repeats descent next_plan next_contest episodes episode "
-        "earned curve",
+        "actions discount seed rng memory contest explorer lowest repeats descent next_plan "
+        "next_contest episodes episode earned curve",
         lambda learner: {"episode": np.array(learner.episode)},
         lambda episode, **rest: Learner(episode=list(episode), **rest),
     ),

@@ -25,7 +25,7 @@ NOISE = {
 }
 WIDER = (  # with the steps and the number of seeds
     ("LunarLander-v3", 100_000, 3),
-    ("LunarLander-v3", 500_000, 1),
+    ("LunarLander-v3", 500_000, 3),
     ("LunarLanderContinuous-v3", 50_000, 1),
     ("InvertedPendulum-v5", 2_000, 3),
     ("InvertedDoublePendulum-v5", 30_000, 1),

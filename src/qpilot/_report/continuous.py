@@ -42,7 +42,7 @@ def _draw_curves(result: ContinuousResult, axes: Axes) -> None:
         axes.axhline(result.mean_return, color=GREEN, linestyle="--", label="the best, on fresh episodes")
         axes.axhline(result.random_return, color=GREY, linestyle=":", label="random actions")
     axes.set(xlabel="steps", ylabel="return")
-    axes.legend()
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5))
 
 
 def fill(result: ContinuousResult, page: Page) -> None:

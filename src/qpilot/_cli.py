@@ -33,7 +33,7 @@ COMMANDS = {
     "device": ("_jobs.device", "simulate a rig, for record, run and online to attach to"),
     "export": ("_jobs.export", "write a learned controller or policy as C99 and as data"),
     "navigate": ("_jobs.navigate", "teach a robot a shortest path on a map"),
-    "train": ("_jobs.train", "learn a Q-table for a Gymnasium task, or your own"),
+    "train": ("_jobs.train", "learn a policy for a Gymnasium task, your own, or a log"),
     "play": ("_jobs.play", "score a learned policy, and film it"),
     "study": ("_study.job", "compare settings over many seeds"),
 }

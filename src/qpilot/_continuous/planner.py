@@ -1,0 +1,144 @@
+"""From a fitted model to a Q-table on a grid: a curious one to explore with, or a cautious one to keep."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy.sparse import diags_array
+
+from qpilot._continuous.actions import Actions, combinations
+from qpilot._continuous.chart import Chart
+from qpilot._continuous.endings import endings
+from qpilot._continuous.grid import Grid
+from qpilot._continuous.memory import Transitions
+from qpilot._continuous.model import Model
+from qpilot._continuous.region import useful
+from qpilot._continuous.regression import THOROUGH, Effort
+from qpilot._continuous.sweeps import swept
+from qpilot._continuous.table import GridTable
+from qpilot._types import Floats, Ints
+
+MAX_AXES = 4
+MAX_ACTIONS = 27  # combinations of levels
+# The most pairs of a node and an action, and the most nodes along one axis.
+CAUTIOUS_SIZE, CURIOUS_SIZE = (600_000, 151), (60_000, 51)
+FELT_NOISE = 0.2  # of a cell. Interpolation itself spreads a step by more than any lesser noise does
+SUPPORT = 0.15  # a logged step speaks for the states within this share of the range, or within two cells
+STRAY_RISK = 0.1  # the chance that the worst follows a step twice as far from any. It grows as the square
+NOVEL = 0.15  # a state that lies this share of the range from any visited is wholly new
+CURIOUS_GAMMA = 0.98
+FLAT = 0.01  # of its range: a reward that varies less with the state does not say where to go
+OPENING = 100  # steps
+BONUS = 2  # for a wholly new state, in multiples of what the median opening reward falls short of the best
+EDGE_RISK = 0.3  # the chance that the worst follows a step at the grid's edge
+
+
+def grid_model(data: Transitions, actions: Actions, effort: Effort = THOROUGH) -> Model | None:
+    """The model of the data, if a grid can hold its states and actions."""
+    varying = np.count_nonzero(np.ptp(data.x_next, axis=0))
+    if varying > 2 * MAX_AXES or actions.levels(3).shape[1] ** actions.size > MAX_ACTIONS:
+        return None
+    starts, data = data.x[data.is_start], useful(data)
+    chart = Chart.of(data)
+    return Model.fit(data, starts, chart, actions, effort) if len(chart) <= MAX_AXES else None
+
+
+class Plan:
+    """The model's predictions at each node of a grid, for each level of the actions."""
+
+    def __init__(self, model: Model, size: tuple[int, int]) -> None:
+        pairs, most = size
+        d, actions = len(model.chart), model.actions
+        self.levels = actions.levels(7 if actions.size == 1 and d <= 2 else 5 if actions.size * d <= 4 else 3)
+        tried = combinations(self.levels)
+        count = int(min((pairs / len(tried)) ** (1 / d), most))
+        self.model, self.grid = model, Grid.over(model.chart, model.z_next, count)
+        z_next, reward = model.on_grid(self.grid, tried)
+        low, high = model.reward_range
+        self.reward = reward.clip(2 * low - high, high).astype(np.float32)  # ripples must not pass for a goal
+        self.moves = self.grid.interpolation(z_next)
+        self.ending, self.prize = endings(self.grid, model.z_next, model.ended, model.prize)
+        self.unsupported: Any = None  # (actions, nodes): how many reaches each lies past a log's support
+
+    @staticmethod
+    def fine(model: Model) -> "Plan":
+        return Plan(model, CAUTIOUS_SIZE)
+
+    @staticmethod
+    def rough(model: Model) -> "Plan":
+        return Plan(model, CURIOUS_SIZE)
+
+    @property
+    def has_aim(self) -> bool:
+        """Whether any state has been seen to be better than another."""
+        low, high = self.model.reward_range
+        return bool(self.model.ended.any() or np.ptp(self.reward.max(0)) > FLAT * (high - low))
+
+    def level_of(self, actions: Floats) -> Ints:
+        """The number of the combination of levels that is nearest to each action."""
+        size, count = self.levels.shape
+        return np.asarray(
+            np.ravel_multi_index(tuple(self.model.actions.nearest(actions, count).T), (count,) * size)
+        )
+
+    def keep_to_data(self) -> Any:
+        """Let `cautious` fear the worst of an action in a state far from any in which the like was taken."""
+        model, reach = self.model, max(SUPPORT, 2 / self.grid.counts[0])
+        apart = np.diff(self.levels[:, :2]).ravel() * (0.75 if model.actions.is_real else 0)
+        alike = ((abs(model.taken - action) <= apart).all(1) for action in combinations(self.levels))
+        self.unsupported = np.array(
+            [(self.grid.distance(model.z[rows]) / reach - 1).clip(0, 2) for rows in alike]
+        )
+        return self.unsupported
+
+    def cautious(self, gamma: float) -> GridTable:
+        """The table that keeps within the range of the data."""
+        risk = EDGE_RISK * self.grid.outside() ** 2
+        return self._table(self.reward, gamma, risk)
+
+    def curious(self, data: Transitions, gamma: float) -> GridTable:
+        """The table that is also paid for each step among new states.
+
+        The pay is set by the opening rewards and not the worst, which would grow with each excursion that it bought.
+        Where those are as good as any, it is too little to put off an ending that is worth reaching.
+        """
+        novelty = (self.grid.distance(self.model.chart.coordinates(data.x_next)) / NOVEL).clip(0, 1)
+        gamma, none = min(gamma, CURIOUS_GAMMA), np.zeros(self.grid.size)
+        if not self.has_aim:
+            return self._table(np.zeros_like(self.reward) + novelty, gamma, none)
+        low, high = self.model.reward_range
+        bonus = float(BONUS * (high - np.median(data.reward[:OPENING])) or (high - low or abs(high)) / 2)
+        return self._table(self.reward + bonus * novelty, gamma, none)
+
+    def _table(self, reward: Any, gamma: float, risk: Floats) -> GridTable:
+        """`risk` is the chance, on arriving at each node, that the worst follows."""
+        horizon = 1 / max(1 - gamma, 1e-3)
+        worst = self.model.reward_range[0] * horizon
+        if self.model.ended.any():
+            worst = min(worst, 0) + min(self.model.prize.min(), 0)
+        going = (1 - self.ending) * gamma
+        kept = (going * (1 - risk)).astype(np.float32)
+        gained = (self.prize + going * risk * worst).astype(np.float32)
+        moves, blur = self.moves, self._blur()
+        if self.unsupported is not None:
+            lost = STRAY_RISK * self.unsupported**2
+            reward, moves = reward + lost * np.float32(gamma * worst), diags_array(1 - lost.ravel()) @ moves
+        Q = swept(reward, moves, lambda V: blur(kept * V + gained), gamma)
+        model = self.model
+        return GridTable(
+            model.chart, self.grid, self.levels, model.actions.is_real, np.ascontiguousarray(Q.T)
+        )
+
+    def _blur(self) -> Callable[[Any], Any]:
+        """The mean over one step's noise."""
+        grid, noise = self.grid, self.model.noise
+        noisy = np.flatnonzero(noise > FELT_NOISE * np.median(np.diff(grid.lines), axis=1))
+        matrices, count = {axis: grid.blur(axis, noise[axis]) for axis in noisy.tolist()}, grid.counts[0]
+
+        def blur(values: Any) -> Any:
+            for axis, matrix in matrices.items():
+                rows = values.reshape(count**axis, count, -1)
+                values = (rows[..., 0] @ matrix.T if axis == len(noise) - 1 else matrix @ rows).ravel()
+            return values
+
+        return blur

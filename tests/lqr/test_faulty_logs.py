@@ -95,6 +95,16 @@ def test_a_position_with_its_differenced_speed_gets_a_gain():
     assert_holds(rig, result)
 
 
+@pytest.mark.parametrize("learn", [qpilot.learn_lqr, qpilot.learn_output_lqr])
+def test_its_controller_ignores_a_speed_at_odds_with_the_positions(learn):
+    rig = rig_of(MOTOR, "differenced speed")
+    y, u = logged(replace(rig, size=rig.size | {"sensor": 1e-4}))
+    result = learn(DT, y, u, *TIGHT)
+    steady, misled = result.controller(), result.controller()
+    for k in range(100):  # a gain on the speed itself would move the command by about 5
+        assert_allclose(misled.step(y[k] + [0, 0.3 * (k == 50)]), steady.step(y[k]), atol=0.1)
+
+
 @pytest.mark.parametrize("delay", [0, 2])
 def test_so_does_an_encoder_on_a_motor_with_friction_and_delay(delay):
     rig = replace(rig_of(MOTOR, p=1), dt=0.02)

@@ -9,10 +9,8 @@ from dataclasses import replace
 import numpy as np
 
 from qpilot._control_law.description import ControlLaw
-from qpilot._identify.identified import Identified
+from qpilot._identify.identified import EXACT, Identified
 from qpilot._types import HUGE, Bools
-
-EXACT = 1e-4  # of the spreads: a mix of outputs with smaller errors follows from their past
 
 
 def derived_outputs(plant: Identified) -> Bools:

@@ -10,9 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from qpilot._control_law.derived import EXACT
 from qpilot._critic.policy_iteration import Problem, lyapunov, optimum
-from qpilot._identify.identified import Identified
+from qpilot._identify.identified import EXACT, Identified
 from qpilot._types import Floats
 
 SIZES = tuple(10 ** np.arange(4, -1.25, -0.5))  # what w adds to the variance of y in a step, over that of e

@@ -15,6 +15,7 @@ import scipy.linalg
 
 from qpilot._control_law import assembly, youla
 from qpilot._control_law.cancelling import with_cancelling
+from qpilot._control_law.derived import ignoring_derived
 from qpilot._control_law.description import ControlLaw, Mode
 from qpilot._control_law.law import ObserverFeedback
 from qpilot._control_law.loop import Loop
@@ -113,9 +114,8 @@ class Servo:
         start = law.start.copy()
         start[: regulator.model.n, : model.p] = target.states + regulator.usual_state() @ target.miss
         start[regulator.model.n : model.n, : model.p] = 0
-        return with_cancelling(
-            replace(law, start=start, reach=replace(law.reach, doubt=target.doubt), weight=regulator.weight)
-        )
+        law = replace(law, start=start, reach=replace(law.reach, doubt=target.doubt), weight=regulator.weight)
+        return ignoring_derived(with_cancelling(law), regulator.plant)
 
     def _joined(self) -> tuple[StateSpace, Floats]:
         feedback = self.tracking.feedback

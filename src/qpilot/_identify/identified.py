@@ -11,6 +11,7 @@ from qpilot._linear.statics import Curve, Motor
 from qpilot._types import Floats
 
 SAMPLES = 300  # of the posterior: fifteen then lie beyond the 95th percentile
+EXACT = 1e-4  # of the spreads: a mix of outputs with smaller errors follows from their past
 _SMALL_CHANGE = 0.1  # of a standardised entry of [A B]·dt, within which the logarithm is near its tangent
 
 

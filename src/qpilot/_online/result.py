@@ -5,17 +5,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from qpilot._control_law.derived import ignoring_derived
-from qpilot._control_law.description import ControlLaw
-from qpilot._control_law.youla import DEFAULT_MS
 from qpilot._errors import NotLearned
 from qpilot._findings import Finding
 from qpilot._online.journal import Event
 from qpilot._result import Result
-from qpilot._results.control_result import ControlResult
 from qpilot._results.outputs import OutputResult
 from qpilot._results.states import History, LQRResult, columns
-from qpilot._types import Bools, Floats
+from qpilot._types import Floats
 from qpilot._wording import explained
 
 PLOTTED_ROWS = 4000
@@ -110,16 +106,8 @@ class RunResult(Result):
         return "plant time (s)", label, run.history.at, values
 
 
-class _LawOfRun(RunResult, ControlResult):
-    """Like the law in the loop, its controller takes no notice of a differenced speed."""
-
-    def law(self, ms: float | None = DEFAULT_MS, free: Bools | None = None) -> ControlLaw:
-        law = super().law(ms, free)
-        return ignoring_derived(law, law.plant)
-
-
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class OnlineResult(_LawOfRun, LQRResult):
+class OnlineResult(RunResult, LQRResult):
     """An `LQRResult` that also holds its `run`. Its `history` counts seconds."""
 
     def __str__(self) -> str:
@@ -142,7 +130,7 @@ class OnlineResult(_LawOfRun, LQRResult):
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class OnlineOutputResult(_LawOfRun, OutputResult):
+class OnlineOutputResult(RunResult, OutputResult):
     """An `OutputResult` that also holds its `run`."""
 
     def __str__(self) -> str:

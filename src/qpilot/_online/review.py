@@ -97,7 +97,7 @@ def _affordable(result: ControlResult, static: Law, are_states: bool) -> Control
     Quick integral action comes first, for loads. On an unstable plant, a knock that was seen late would end in a fall.
     """
     plant, cost = result.identified, result.cost
-    quick = ignoring_derived(result.law(), plant)
+    quick = result.law()
 
     def price(law: Law) -> float:
         return float(ClosedLoop.of(law, plant.nominal, cost.over_period(plant.nominal)).cost())

@@ -6,16 +6,13 @@ import numpy as np
 
 from qpilot._data.dataset import Dataset
 from qpilot._findings import Finding, Refusal
-from qpilot._identify.identified import Identified
+from qpilot._identify.identified import EXACT, Identified
 from qpilot._identify.outputs import estimator as outputs
 from qpilot._linear.state_space import StateSpace
 from qpilot._linear.timing import Timing
 from qpilot._types import Floats
 
 _PRICE = 3.0  # of a further parameter, in −2 log likelihood; Akaike's 2 lets chance win too often
-_EXACT = (
-    1e-4  # of a spread. Where a state follows from the past this closely, rounding decides the likelihoods
-)
 _BEYOND_REPAIR = ("far-from-linear", "few-sines")  # flaws that a richer linear model shares
 _HORIZON, _SEEN = 16, 3  # block rows of the Hankel matrix, and standard deviations
 
@@ -61,7 +58,7 @@ def judged_on(richer: Identified, named: Identified) -> Identified:
 
 def _has_derived_state(plant: Identified) -> bool:
     return bool(
-        np.linalg.eigvalsh(plant.nominal.noise / np.outer(plant.y_spread, plant.y_spread))[0] < _EXACT**2
+        np.linalg.eigvalsh(plant.nominal.noise / np.outer(plant.y_spread, plant.y_spread))[0] < EXACT**2
     )
 
 

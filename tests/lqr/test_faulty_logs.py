@@ -98,11 +98,14 @@ def test_a_position_with_its_differenced_speed_gets_a_gain():
 @pytest.mark.parametrize("learn", [qpilot.learn_lqr, qpilot.learn_output_lqr])
 def test_its_controller_ignores_a_speed_at_odds_with_the_positions(learn):
     rig = rig_of(MOTOR, "differenced speed")
-    y, u = logged(replace(rig, size=rig.size | {"sensor": 1e-4}))
-    result = learn(DT, y, u, *TIGHT)
-    steady, misled = result.controller(), result.controller()
-    for k in range(100):  # a gain on the speed itself would move the command by about 5
-        assert_allclose(misled.step(y[k] + [0, 0.3 * (k == 50)]), steady.step(y[k]), atol=0.1)
+    rig = replace(rig, size=rig.size | {"sensor": 1e-3})
+    result = learn(DT, *logged(rig), *TIGHT)
+
+    def commands(glitch):
+        controller = result.controller()
+        return rig.run(lambda k, x, y, u: controller.step(y + np.array([0, glitch * (k == 50)])), 200, 0)[1]
+
+    assert_allclose(commands(0.3), commands(0), atol=1e-9)
 
 
 @pytest.mark.parametrize("delay", [0, 2])

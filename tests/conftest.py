@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -59,3 +60,8 @@ def device():
         process.terminate()
         process.communicate()
     assert not any(process.returncode for process in started)
+
+
+def pytest_configure():
+    """A shell starts a background job with Ctrl-C ignored, and the tests that send one would then never end."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)

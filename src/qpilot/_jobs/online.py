@@ -90,8 +90,8 @@ class Options(RigOptions, WeightOptions):
         settings["background"] = suits_background if self.background is None else self.background
         settings["observes"] = self.observes or ("outputs" if self.outputs else "states")
         for name in ("u_limits", "x_limits"):
-            ranges = getattr(self, name)
-            settings[name] = ranges and ([each.low for each in ranges], [each.high for each in ranges])
+            if ranges := getattr(self, name):  # else an environment's own limits hold
+                settings[name] = [each.low for each in ranges], [each.high for each in ranges]
         return settings
 
 

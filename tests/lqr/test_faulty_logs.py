@@ -165,6 +165,17 @@ def test_a_controller_that_read_an_unlogged_sensor_is_seen(hold):
     assert refusal(qpilot.learn_output_lqr, 0.06, y, u, 1, 1) == ["unlogged-sensor"]
 
 
+def test_a_cart_with_friction_under_an_unlogged_pole_is_no_motor():
+    A = np.array([[0, 0, 1, 0], [0, 0, 0, 1], [0, -3.3, -3.3, 0], [0, 43.6, 11.1, 0]])
+    plant = Plant("cart and pole", A, np.array([[0], [0], [1.67], [-5.56]]))
+    size = {"push": 0.03, "sensor": 1e-5, "drift": 0, "friction": 0.1, "backlash": 0}
+    rig = rigs.Rig("cart", "friction", plant, 4, 1, 0.01, np.ones(1, int), size=size)
+    K = sampled_optimum(*plant.sampled(0.01))[0]
+    probe = qpilot.design_probe(-1, 1, 0.01, 40)[1]
+    y, u = rig.run(lambda k, x, y, u: probe[k] - K @ x, len(probe), seed=1)
+    assert refusal(qpilot.learn_output_lqr, 0.01, y, u, 100, 1) == ["unlogged-sensor"]
+
+
 def test_a_loop_around_the_logged_sensor_is_not_suspected():
     rig, probe = rig_of(MOTOR, p=1), np.repeat(np.random.default_rng(0).choice([-1, 1], 500), 6)
     y, u = replace(rig, drift=0.99, size=rig.size | {"drift": 0.5}).run(
@@ -192,8 +203,12 @@ def test_a_fit_whose_poles_crowd_near_one_still_gives_a_controller():
     assert_holds(rig, qpilot.learn_output_lqr(*rig.log, *rig.weights))
 
 
-def test_a_lone_sine_is_refused():
-    y, u = rig_of(MOTOR, p=1).run(lambda k, *_: 4 * np.sin(k / 15), 3000, seed=1)
+@pytest.mark.parametrize("friction", [0, 0.6])
+def test_a_lone_sine_is_refused(friction):
+    rig = rig_of(MOTOR, p=1)
+    y, u = replace(rig, size=rig.size | {"friction": friction}).run(
+        lambda k, *_: 4 * np.sin(k / 15), 3000, seed=1
+    )
     assert refusal(qpilot.learn_output_lqr, DT, y, u, 1, 1) == ["few-sines"]
 
 

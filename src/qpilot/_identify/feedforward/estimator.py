@@ -7,7 +7,7 @@ import numpy as np
 
 from qpilot._data.dataset import Dataset, held
 from qpilot._findings import Finding, Refusal
-from qpilot._identify import forecast
+from qpilot._identify import excitation, forecast
 from qpilot._identify.feedforward import motor_guess
 from qpilot._identify.feedforward.curves import find_curves
 from qpilot._identify.feedforward.plants import Estimator, attempt, errors, everywhere, with_models
@@ -35,7 +35,8 @@ def identify_with_feedforward(
     may_be_motor = (
         purpose != "states" and data.m == 1 and data.p <= _MOTOR_OUTPUTS and data.dt <= _SLOWEST_MOTOR
     )
-    if may_be_motor and data.spread.all() and (motor := _as_motor(data, plant, identify, rng, purpose)):
+    may_be_motor = may_be_motor and bool(data.spread.all()) and not _is_misleading(data, plant)
+    if may_be_motor and (motor := _as_motor(data, plant, identify, rng, purpose)):
         return _with_commands(motor, data)
     if isinstance(plant, Refusal):
         raise plant
@@ -65,6 +66,12 @@ def as_fitted(plant: Identified, data: Dataset) -> tuple[StateSpace, Dataset]:
             model, G=np.hstack([model.G, other.G]), u_op=np.append(model.u_op, other.u_op), timing=timing
         )
     return model, replace(data, u=u)
+
+
+def _is_misleading(data: Dataset, plant: Identified | Refusal) -> bool:
+    """Whether the experiment may hide a mode. A motor can then fit well, as the cart under a balanced pole does."""
+    flaw = None if isinstance(plant, Refusal) else plant.flaw
+    return bool((flaw and flaw.code == "unlogged-sensor") or excitation.too_few_sines(data, 1))
 
 
 def _is_exact(plant: Identified) -> bool:

@@ -23,6 +23,7 @@ MAX_SIGNALS = 24  # with more, no useful history fits in the regression
 _ROWS_PER_SIGNAL = 25  # the least that supports a history of three samples
 _HOLE = 10  # times the usual gap between measurements
 _OUTPUT_DITHER, _INPUT_DITHER = 1e-5, 1e-4  # shares of the spread, which are lost in any real sensor's noise
+_DITHER_GROWTH = 2  # a predictor passes on some of the dither in earlier rows
 # What nonlinearity foretells, beside the inputs. The last is a quarter in amplitude, which the margins still cover.
 _MENTIONED, _NOTABLE, _TOO_MUCH = 1e-3, 0.005, 0.25**2
 _FEWEST_TAME = 0.25  # the share that must be left, if samples with a new unstable mode are dropped
@@ -40,7 +41,7 @@ def identify(data: Dataset, rng: np.random.Generator) -> Identified:
     nonlinear = Finding("far-from-linear", outputs=(data.y_names[worst],))
     no_effect = None if diagnostics.shows_an_effect(found.fit) else Finding("no-effect", inputs=data.u_names)
     misleading = excitation.too_few_sines(data, fit.predictor.n)
-    if np.diag(fit.noise).max() > _INPUT_DITHER**2:  # an exact fit has missed nothing
+    if not _is_exact(fit):  # an exact fit has missed nothing
         misleading = misleading or unlogged_sensor(unit, fit.predictor.F)
     noise = excitation.noise_weakness(data, np.diag(fit.noise), fit.predictor.size)
     findings = (
@@ -96,6 +97,12 @@ def _dithered(data: Dataset, rng: np.random.Generator) -> Dataset:
     """A trace of noise gives an exact log one best history, and a quick filter."""
     y = data.y + _OUTPUT_DITHER * rng.standard_normal(data.y.shape)
     return replace(data, y=y, u=data.u + _INPUT_DITHER * rng.standard_normal(data.u.shape))
+
+
+def _is_exact(fit: Fit) -> bool:
+    """Whether its errors are no more than the dither leaves."""
+    pushes = np.sum((fit.predictor.C @ fit.predictor.G) ** 2, axis=1) * _INPUT_DITHER**2
+    return bool((np.diag(fit.noise) < _DITHER_GROWTH**2 * (_OUTPUT_DITHER**2 + pushes)).all())
 
 
 def _posterior_samples(fit: Fit, well_excited: bool, nonlinear: float, rng: np.random.Generator) -> Predictor:

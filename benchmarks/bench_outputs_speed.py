@@ -41,6 +41,5 @@ does not iterate.
 
 {table(["Plant", "Rows", "qpilot (s)", "SIPPY, told the order (s)", "Lead", "SIPPY, choosing it (s)", "Lead"], rows)}
 
-For the engine, `controller()` takes {seconds(result.controller):.2f} s to build, and in Python
-{1e6 * step:.0f} µs a step.
+For the engine, a step of `controller()` takes {1e6 * step:.0f} µs in Python. The verdict has already designed it.
 """
